@@ -1,0 +1,1 @@
+"""Continual-learning studies of LLM agents, on Ray."""

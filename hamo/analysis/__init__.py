@@ -1,0 +1,1 @@
+"""Tables, intervals and W&B: views that can be rebuilt from stored results."""

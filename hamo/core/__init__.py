@@ -1,0 +1,1 @@
+"""Records and protocols that every layer shares. Only the standard library is imported here."""

@@ -1,0 +1,37 @@
+"""Failures, named after what failed. Their messages are written for the user."""
+
+
+class HamoError(Exception):
+    """A failure whose message says all that the user needs; it is shown without a traceback."""
+
+
+class InputError(HamoError):
+    """The sweep or the machine is not fit to start. Raised before any work; exit status 2."""
+
+
+class InfrastructureError(HamoError):
+    """A process died, hung or could not start. It is retried, then reported, and never scored."""
+
+
+class ResourceError(HamoError):
+    """Ray could not provide a worker's devices in time."""
+
+
+class SimulatorCrash(InfrastructureError):
+    """The simulator raised on an action. If a fresh process repeats it, it is the episode's ending."""
+
+
+class StoreError(HamoError):
+    """A stored file is unreadable or does not match its digest."""
+
+
+class AdapterError(HamoError):
+    """An adapter did not train, or an engine does not serve what was trained."""
+
+
+class MethodError(HamoError):
+    """A method cannot go on with the data that it has."""
+
+
+class PromptTooLong(HamoError):
+    """A prompt leaves no room for a reply. An agent may shorten it; otherwise the episode ends."""

@@ -1,0 +1,35 @@
+"""Keys and seeds. Both are hashes of canonical JSON, so every process and machine agrees on them."""
+
+import dataclasses
+import hashlib
+import json
+import random
+from typing import Any
+
+# Metadata for a dataclass field that cannot change a result, such as a path.
+UNKEYED = {"keyed": False}
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if not dataclasses.is_dataclass(value):
+        raise TypeError(f"{type(value).__name__} has no stable encoding, so it cannot be part of a key")
+    keyed = {
+        f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.metadata.get("keyed", True)
+    }
+    return {type(value).__name__: keyed}
+
+
+def fingerprint(*values: object) -> str:
+    """Hash JSON values and dataclasses. A dataclass counts with its class name and all its keyed fields."""
+    text = json.dumps(values, default=_fields, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def derive_seed(*purpose: object) -> int:
+    """A 60-bit seed that depends on the given values alone."""
+    return int(fingerprint(*purpose)[:15], 16)
+
+
+def generator(*purpose: object) -> random.Random:
+    """A private random generator for the given purpose."""
+    return random.Random(derive_seed(*purpose))

@@ -1,0 +1,224 @@
+"""The shared nouns. All are frozen, so they can be keyed, stored and sent between processes."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+
+from hamo.core.keys import UNKEYED
+
+Split = Literal["train", "dev", "test"]
+ScoringRule = Literal["best", "final", "last_nonnegative"]
+Precision = Literal["float32", "bfloat16"]
+EngineKind = Literal["transformers", "vllm"]
+
+
+class Ending(StrEnum):
+    """Why an episode stopped."""
+
+    SUCCESS = "success"
+    FAILURE = "failure"  # the environment ended it short of a full score
+    TURN_LIMIT = "turn_limit"
+    CONTEXT_LIMIT = "context_limit"
+    SIMULATOR_CRASH = "simulator_crash"
+
+
+@dataclass(frozen=True, order=True)
+class Task:
+    """`id` is unique across environments; `kind` is the task type that parts are balanced over."""
+
+    id: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The environment's answer to an action. Scores run to 100 and may be negative."""
+
+    observation: str
+    score: float
+    valid: bool = True
+    ending: Ending | None = None
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What an agent knows before its first action, and the score that it starts with."""
+
+    task: Task
+    goal: str
+    observation: str
+    score: float = 0.0
+
+
+@dataclass(frozen=True)
+class Exchange:
+    action: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """An expert's play of one task, as the installed environment replayed it."""
+
+    domain: str
+    opening: Opening
+    exchanges: tuple[Exchange, ...]
+
+    @property
+    def id(self) -> str:
+        return self.opening.task.id
+
+    @property
+    def won(self) -> bool:
+        return bool(self.exchanges) and self.exchanges[-1].outcome.ending is Ending.SUCCESS
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of a stream: the training tasks that it brings."""
+
+    name: str
+    domain: str
+    tasks: tuple[Task, ...]
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+Dialogue = tuple[Message, ...]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Tokens that the model saw as one sequence. `mask` marks its own; `logprobs` is 0 elsewhere."""
+
+    tokens: tuple[int, ...]
+    mask: tuple[bool, ...]
+    logprobs: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model on disk. `revision` is its commit, or a hash of a local folder's files."""
+
+    name: str = field(metadata=UNKEYED)
+    path: str = field(metadata=UNKEYED)
+    revision: str
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A language model and the precision that it runs in."""
+
+    checkpoint: Checkpoint
+    precision: Precision
+
+
+@dataclass(frozen=True)
+class Served:
+    """A backbone on a kind of engine. The LoRA rank only sizes the engine's buffers."""
+
+    backbone: Backbone
+    engine: EngineKind
+    context: int
+    max_rank: int = field(metadata=UNKEYED, default=16)
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A PEFT folder. Engines know it by the digest of its files, so a name is never reused."""
+
+    digest: str
+    path: str = field(metadata=UNKEYED)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """Every sampling parameter. None is taken from the model's generation config."""
+
+    temperature: float
+    max_tokens: int
+    top_p: float = 1.0
+    top_k: int = 0  # 0 keeps every token
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: tuple[int, ...]
+    adapter: Adapter | None
+    decoding: Decoding
+    seed: int
+    stop: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Completion:
+    """Sampled tokens, the stop token included, with log-probabilities from before temperature."""
+
+    tokens: tuple[int, ...]
+    logprobs: tuple[float, ...]
+    cached: int  # prompt tokens that did not have to be encoded
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Prompt tokens that an engine had to encode, and tokens that it generated."""
+
+    encoded: int = 0
+    generated: int = 0
+
+    def plus(self, request: Request, completion: Completion) -> "Usage":
+        encoded = len(request.prompt) - completion.cached
+        return Usage(self.encoded + encoded, self.generated + len(completion.tokens))
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    cut_off: bool
+
+
+@dataclass(frozen=True)
+class Move:
+    """What an agent did with a turn. Without an action, it spent the turn on itself."""
+
+    reply: Reply
+    action: str | None
+
+
+@dataclass(frozen=True)
+class Turn:
+    move: Move
+    outcome: Outcome | None  # None where the environment gave no answer
+
+
+@dataclass(frozen=True)
+class Scores:
+    """An episode's score under each rule, floored at zero."""
+
+    best: float
+    final: float
+    last_nonnegative: float
+
+    @classmethod
+    def of(cls, history: list[float]) -> "Scores":
+        """`history` starts with the opening's score."""
+        earned = [score for score in history if score >= 0] or [0.0]
+        return cls(best=max(earned), final=max(history[-1], 0.0), last_nonnegative=earned[-1])
+
+    def under(self, rule: ScoringRule) -> float:
+        return float(getattr(self, rule))
+
+
+@dataclass(frozen=True)
+class Episode:
+    task: Task
+    ending: Ending
+    scores: Scores
+    turns: tuple[Turn, ...]
+    cards: tuple[str, ...]
+    usage: Usage
+    segments: tuple[Segment, ...]

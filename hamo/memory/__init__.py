@@ -1,0 +1,1 @@
+"""Strategy cards, their retrieval, anchor selection and replay."""

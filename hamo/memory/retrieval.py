@@ -1,0 +1,87 @@
+"""Exact cosine retrieval. Ties go to the lower card id, whatever order the cards arrived in."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import faiss
+import numpy as np
+from numpy.typing import NDArray
+
+from hamo.core.settings import setting
+from hamo.memory.cards import CARD_FIELDS, Card
+
+Vectors = NDArray[np.float32]  # one unit vector per row
+
+DECIMALS = 9  # similarities that agree this far are tied
+FAISS_ERROR = 1e-4  # generous for a float32 product of unit vectors
+
+
+@dataclass(frozen=True)
+class RetrievalSettings:
+    k: int = setting(1, "Cards per prompt, in training and in testing.", ge=1, le=100)
+    embedder: str = setting("sentence-transformers/all-mpnet-base-v2", "A sentence-transformers model.")
+    key: str = setting(
+        "{task}\n{outline}\n{observation}",
+        "The text embedded for a card. The embedder cuts long texts at the end.",
+        placeholders=CARD_FIELDS,
+    )
+    query: str = setting(
+        "{task}\n{observation}", "The text embedded for a task.", placeholders=("task", "observation")
+    )
+
+
+def nearest(keys_ND: Vectors, queries_QD: Vectors, k: int, own: Sequence[int | None]) -> list[list[int]]:
+    """For each query, the rows of its k nearest keys, leaving out its `own` row. Ties go to the lower row."""
+    # Cards are often identical. Searching each distinct vector once keeps large ties cheap.
+    groups: dict[bytes, list[int]] = {}
+    for row, key in enumerate(keys_ND):
+        groups.setdefault(key.tobytes(), []).append(row)
+    members = [rows[: k + 1] for rows in groups.values()]
+    distinct_MD = keys_ND[[rows[0] for rows in members]]
+    index = faiss.IndexFlatIP(keys_ND.shape[1])
+    index.add(distinct_MD)
+
+    found: list[list[int]] = [[] for _ in own]
+    open_queries, width = list(range(len(own))), k + 8
+    while open_queries:
+        width = min(width, len(members))
+        rough_QW, candidates_QW = index.search(queries_QD[open_queries], width)
+        unsettled = []
+        for query, rough_W, candidates_W in zip(open_queries, rough_QW, candidates_QW, strict=True):
+            if width < len(members) and rough_W[-1] >= rough_W[k] - FAISS_ERROR:
+                unsettled.append(query)  # a tie may go on beyond these candidates
+                continue
+            exact_W = (
+                (distinct_MD[candidates_W].astype(np.float64) * queries_QD[query]).sum(1).round(DECIMALS)
+            )
+            ranked = sorted(
+                (-s, row) for s, c in zip(exact_W, candidates_W, strict=True) for row in members[c]
+            )
+            found[query] = [row for _, row in ranked if row != own[query]][:k]
+        open_queries, width = unsettled, width * 4
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """Cards in id order, with their vectors. Adding or releasing gives a new memory."""
+
+    cards: tuple[Card, ...] = ()
+    vectors: Vectors = field(default_factory=lambda: np.empty((0, 0), np.float32))
+
+    def __add__(self, other: "Memory") -> "Memory":
+        latest = {
+            card.id: (card, v) for m in (self, other) for card, v in zip(m.cards, m.vectors, strict=True)
+        }
+        rows = [latest[card_id] for card_id in sorted(latest)]
+        return Memory(tuple(card for card, _ in rows), np.array([vector for _, vector in rows], np.float32))
+
+    def without(self, ids: Collection[str]) -> "Memory":
+        kept = [row for row, card in enumerate(self.cards) if card.id not in ids]
+        return Memory(tuple(self.cards[row] for row in kept), self.vectors[kept])
+
+    def search(self, queries: Vectors, k: int, exclude: Sequence[str]) -> list[list[Card]]:
+        """Each query's k nearest cards, other than the card whose id `exclude` gives for it."""
+        rows = {card.id: row for row, card in enumerate(self.cards)}
+        found = nearest(self.vectors, queries, k, [rows.get(card_id) for card_id in exclude])
+        return [[self.cards[row] for row in neighbours] for neighbours in found]

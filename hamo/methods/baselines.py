@@ -1,0 +1,68 @@
+"""HaMo's parts on their own: neither, the memory alone, and the adapter alone."""
+
+from collections.abc import Sequence
+
+from hamo.core.protocols import Agent
+from hamo.core.records import Adapter, Opening, Stage
+from hamo.memory.retrieval import Memory
+from hamo.methods.method import Role
+from hamo.methods.prompting import chat_agent, informed_agents
+from hamo.steps.steps import Steps
+
+
+class Base:
+    """The backbone, with no training and no memory."""
+
+    roles: tuple[Role, ...] = ()
+    trains = False
+
+    def initial(self) -> None:
+        return None
+
+    async def learn(self, state: None, stage: Stage, steps: Steps) -> None:
+        return None
+
+    async def agents(
+        self, state: None, domain: str, openings: Sequence[Opening], steps: Steps
+    ) -> Sequence[Agent]:
+        return [chat_agent(steps.settings, domain)] * len(openings)
+
+
+class HarnessOnly:
+    """The frozen backbone with HaMo's memory."""
+
+    roles: tuple[Role, ...] = ("distiller", "embedder")
+    trains = False
+
+    def initial(self) -> Memory:
+        return Memory()
+
+    async def learn(self, state: Memory, stage: Stage, steps: Steps) -> Memory:
+        memory = state + await steps.cards(await steps.experts(stage.domain, stage.tasks))
+        steps.note_memory(memory)
+        return memory
+
+    async def agents(
+        self, state: Memory, domain: str, openings: Sequence[Opening], steps: Steps
+    ) -> Sequence[Agent]:
+        return await informed_agents(None, state, domain, openings, steps)
+
+
+class ModelOnly:
+    """One adapter, trained on all of each stage in turn, with no cards and no replay."""
+
+    roles: tuple[Role, ...] = ()
+    trains = True
+
+    def initial(self) -> Adapter | None:
+        return None
+
+    async def learn(self, state: Adapter | None, stage: Stage, steps: Steps) -> Adapter | None:
+        agent = chat_agent(steps.settings, stage.domain)
+        trajectories = await steps.experts(stage.domain, stage.tasks)
+        return await steps.train(state, [agent.demonstration(trajectory) for trajectory in trajectories])
+
+    async def agents(
+        self, state: Adapter | None, domain: str, openings: Sequence[Opening], steps: Steps
+    ) -> Sequence[Agent]:
+        return [chat_agent(steps.settings, domain, state)] * len(openings)

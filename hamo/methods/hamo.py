@@ -1,0 +1,52 @@
+"""HaMo: a memory of strategy cards, and one LoRA adapter that keeps training on anchors and replay."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+
+from hamo.core.protocols import Agent
+from hamo.core.records import Adapter, Opening, Stage, Trajectory
+from hamo.memory.anchors import select_anchors
+from hamo.memory.replay import sample_replay
+from hamo.memory.retrieval import Memory
+from hamo.methods.method import Role
+from hamo.methods.prompting import conditioned, informed_agents
+from hamo.steps.steps import Steps
+
+
+@dataclass(frozen=True)
+class HamoState:
+    memory: Memory = field(default_factory=Memory)
+    pool: tuple[Sequence[Trajectory], ...] = ()
+    adapter: Adapter | None = None
+
+
+class Hamo:
+    roles: tuple[Role, ...] = ("distiller", "embedder")
+    trains = True
+
+    def initial(self) -> HamoState:
+        return HamoState()
+
+    async def learn(self, state: HamoState, stage: Stage, steps: Steps) -> HamoState:
+        settings = steps.settings
+        trajectories = await steps.experts(stage.domain, stage.tasks)
+        cards = await steps.cards(trajectories)
+        memory = state.memory + cards
+
+        selection = select_anchors(cards, settings.anchors, steps.seed("anchors"))
+        chosen = set(selection.ids)
+        anchors = [trajectory for trajectory in trajectories if trajectory.id in chosen]
+        replay = sample_replay(state.pool, len(anchors), settings.replay, steps.seed("replay"))
+        steps.notes.update(anchors=asdict(selection), replay=[trajectory.id for trajectory in replay])
+
+        adapter = await steps.train(state.adapter, await conditioned(anchors + replay, memory, steps))
+
+        if settings.release:
+            memory = memory.without(chosen)
+        steps.note_memory(memory)
+        return HamoState(memory, (*state.pool, trajectories), adapter)
+
+    async def agents(
+        self, state: HamoState, domain: str, openings: Sequence[Opening], steps: Steps
+    ) -> Sequence[Agent]:
+        return await informed_agents(state.adapter, state.memory, domain, openings, steps)

@@ -1,0 +1,32 @@
+"""A method is ordinary code: it calls steps and knows nothing of Ray."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol, TypeVar
+
+from hamo.core.protocols import Agent
+from hamo.core.records import Opening, Stage
+from hamo.steps.steps import Steps
+
+State = TypeVar("State")
+Role = Literal["distiller", "embedder"]
+
+
+class Method(Protocol[State]):
+    """States are never changed in place: a stage is still being evaluated while the next one is learned."""
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        """The models that it needs besides the backbone."""
+
+    @property
+    def trains(self) -> bool:
+        """Whether its stages train an adapter."""
+
+    def initial(self) -> State: ...
+
+    async def learn(self, state: State, stage: Stage, steps: Steps) -> State: ...
+
+    async def agents(
+        self, state: State, domain: str, openings: Sequence[Opening], steps: Steps
+    ) -> Sequence[Agent]:
+        """An agent for each task, given only what it shows before the first action."""

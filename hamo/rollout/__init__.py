@@ -1,0 +1,1 @@
+"""The token renderer, the one episode loop and the engines."""

@@ -1,0 +1,1 @@
+"""Implementations of `hamo.core.protocols.Engine`. Each imports its heavy library, so import them late."""

@@ -1,0 +1,92 @@
+"""Keys and values kept between turns. A history is only ever reused under the adapter that encoded it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hamo.core.records import Adapter
+
+GROWTH = 256  # tokens
+
+
+def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
+    """The length of the common prefix."""
+    length = min(len(a), len(b))
+    if tuple(a[:length]) == tuple(b[:length]):
+        return length
+    return int(np.argmax(np.not_equal(a[:length], b[:length])))
+
+
+@dataclass(eq=False)
+class History:
+    """`tokens` are those whose keys and values are in the buffer (L layers, K heads, T tokens)."""
+
+    adapter: Adapter | None
+    tokens: list[int]
+    buffer_L2KTD: Tensor
+    busy: bool = True
+
+    @property
+    def room(self) -> int:
+        return self.buffer_L2KTD.shape[3]
+
+    def reserve(self, length: int) -> None:
+        if length > self.room:
+            layers, pair, heads, _, width = self.buffer_L2KTD.shape
+            grown = self.buffer_L2KTD.new_empty(layers, pair, heads, length + GROWTH, width)
+            grown[:, :, :, : len(self.tokens)] = self.buffer_L2KTD[:, :, :, : len(self.tokens)]
+            self.buffer_L2KTD = grown
+
+
+class KVCache:
+    """Idle histories are dropped, least recently used first, once the cache is over its size."""
+
+    def __init__(self, model: Any, size_bytes: int) -> None:
+        config = model.config
+        shape = (
+            config.num_hidden_layers,
+            2,
+            config.num_key_value_heads,
+            0,
+            model.model.layers[0].self_attn.head_dim,
+        )
+        self._empty = torch.empty(shape, dtype=model.dtype, device=model.device)
+        self.size_tokens = size_bytes // (shape[0] * 2 * shape[2] * shape[4] * model.dtype.itemsize)
+        self._histories: list[History] = []
+
+    def blank(self, adapter: Adapter | None) -> History:
+        """An empty history that the cache does not keep."""
+        return History(adapter, [], self._empty)
+
+    def longest(self, prompt: Sequence[int], adapter: Adapter | None) -> tuple[int, History | None]:
+        """How much of the prompt is encoded, and where. Its last token never counts: it yields the logits."""
+        wanted = prompt[:-1]
+        found = [(shared_length(h.tokens, wanted), h) for h in self._histories if h.adapter == adapter]
+        return max(found, key=lambda pair: (pair[0], -len(pair[1].tokens)), default=(0, None))
+
+    def claim(self, adapter: Adapter | None, length: int, source: History | None) -> History:
+        """A history with the first `length` tokens of `source`: `source` itself, if that is all of it."""
+        if source is not None and not source.busy and length == len(source.tokens):
+            source.busy = True
+            return source
+        if source is None:
+            history = self.blank(adapter)
+        else:
+            history = History(adapter, source.tokens[:length], source.buffer_L2KTD[:, :, :, :length].clone())
+        self._histories.append(history)
+        return history
+
+    def release(self, history: History) -> None:
+        history.busy = False
+        self._histories.remove(history)
+        self._histories.append(history)
+        excess = sum(h.room for h in self._histories) - self.size_tokens
+        for idle in [h for h in self._histories if not h.busy]:
+            if excess <= 0:
+                break
+            excess -= idle.room
+            self._histories.remove(idle)

@@ -1,0 +1,178 @@
+"""The engine for machines without a GPU: continuous batching on a plain transformers model.
+
+Each forward pass takes the new tokens of every running request in one row, so a request that is being
+encoded and one that is being decoded share the pass, and none waits for another to finish.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import accumulate, groupby, pairwise
+
+import torch
+from torch import Tensor
+
+from hamo.core.records import Adapter, Completion, Decoding, Request, Served
+from hamo.rollout.backbone import attend_last, load_backbone
+from hamo.rollout.engines.kv_cache import History, KVCache, shared_length
+from hamo.rollout.engines.lora import LoraRouter
+
+PASS_TOKENS = 1024  # new requests join a pass until it is this long
+CPU_CACHE_BYTES = 3 * 2**29
+WORTH_WAITING = 16  # a request waits one pass if another is about to encode this many of its tokens
+
+
+@dataclass(eq=False)
+class _Job:
+    request: Request
+    done: "asyncio.Future[Completion]"
+    history: History = field(init=False)
+    rng: torch.Generator = field(init=False)
+    cached: int = 0
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+
+    @property
+    def pending(self) -> Sequence[int]:
+        return self.tokens[-1:] or self.request.prompt[self.cached :]
+
+    @property
+    def finished(self) -> bool:
+        return self.tokens[-1] in self.request.stop or len(self.tokens) == self.request.decoding.max_tokens
+
+
+class TransformersEngine:
+    def __init__(self, served: Served) -> None:
+        self._model = load_backbone(served.backbone)
+        self._lora = LoraRouter(self._model)
+        on_gpu = self._model.device.type == "cuda"
+        self._cache = KVCache(
+            self._model, int(0.7 * torch.cuda.mem_get_info()[0]) if on_gpu else CPU_CACHE_BYTES
+        )
+        # The thread count is set per thread, so the model's thread is given the caller's.
+        self._thread = ThreadPoolExecutor(
+            1, initializer=torch.set_num_threads, initargs=[torch.get_num_threads()]
+        )
+        self._waiting: list[_Job] = []
+        self._loop: asyncio.Task[None] | None = None
+
+    @property
+    def cache_tokens(self) -> int:
+        return self._cache.size_tokens
+
+    async def generate(self, request: Request) -> Completion:
+        job = _Job(request, asyncio.get_running_loop().create_future())
+        self._waiting.append(job)
+        if self._loop is None or self._loop.done():
+            self._loop = asyncio.create_task(self._serve())
+        return await job.done
+
+    async def score(self, tokens: Sequence[int], adapter: Adapter | None) -> list[float]:
+        @torch.inference_mode()
+        def compute() -> list[float]:
+            history = self._cache.blank(adapter)
+            logits_TV = self._forward([history], [tokens], every_position=True)[:-1]
+            targets_T1 = torch.tensor(tokens[1:], device=logits_TV.device)[:, None]
+            return logits_TV.log_softmax(-1).gather(1, targets_T1)[:, 0].tolist()
+
+        return await asyncio.wrap_future(self._thread.submit(compute))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    async def _serve(self) -> None:
+        running: list[_Job] = []
+        while running or self._waiting:
+            try:
+                self._admit(running)
+                await asyncio.wrap_future(self._thread.submit(self._advance, list(running)))
+                over: dict[_Job, Exception | None] = {job: None for job in running if job.finished}
+            except Exception as error:
+                over = dict.fromkeys(running, error)
+            for job, failure in over.items():
+                running.remove(job)
+                self._cache.release(job.history)
+                if job.done.cancelled():
+                    continue
+                if failure:
+                    job.done.set_exception(failure)
+                else:
+                    job.done.set_result(Completion(tuple(job.tokens), tuple(job.logprobs), job.cached))
+
+    @torch.inference_mode()
+    def _admit(self, running: list[_Job]) -> None:
+        joined: list[Request] = []
+        length = len(running)
+        for job in list(self._waiting):
+            if joined and length >= PASS_TOKENS:
+                break
+            prompt, adapter = job.request.prompt, job.request.adapter
+            job.cached, source = self._cache.longest(prompt, adapter)
+            coming = (shared_length(other.prompt, prompt) for other in joined if other.adapter == adapter)
+            if max(coming, default=0) >= job.cached + WORTH_WAITING:
+                continue
+            job.history = self._cache.claim(adapter, job.cached, source)
+            job.rng = torch.Generator(self._model.device).manual_seed(job.request.seed)
+            self._waiting.remove(job)
+            running.append(job)
+            joined.append(job.request)
+            length += len(job.pending)
+
+    @torch.inference_mode()
+    def _advance(self, jobs: list[_Job]) -> None:
+        jobs.sort(key=lambda job: job.request.adapter.digest if job.request.adapter else "")
+        logits_BV = self._forward([job.history for job in jobs], [job.pending for job in jobs])
+        for job, logprobs_V in zip(jobs, logits_BV.log_softmax(-1), strict=True):
+            token = sample(logprobs_V, job.request.decoding, job.rng)
+            job.tokens.append(token)
+            job.logprobs.append(float(logprobs_V[token]))
+
+    def _forward(
+        self, histories: list[History], pieces: list[Sequence[int]], every_position: bool = False
+    ) -> Tensor:
+        """Append each piece to its history, and return the logits after each piece."""
+        device = self._model.device
+        spans = [slice(a, b) for a, b in pairwise([0, *accumulate(map(len, pieces))])]
+        places = [
+            range(len(h.tokens), len(h.tokens) + len(p)) for h, p in zip(histories, pieces, strict=True)
+        ]
+        for history, place in zip(histories, places, strict=True):
+            history.reserve(place.stop)
+        runs = [(a, [*group]) for a, group in groupby(range(len(spans)), lambda i: histories[i].adapter)]
+        self._lora.route([(a, slice(spans[run[0]].start, spans[run[-1]].stop)) for a, run in runs if a])
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+            new_2KTD = torch.cat([key, value])
+            outputs = []
+            for history, span, place in zip(histories, spans, places, strict=True):
+                kept_2KTD = history.buffer_L2KTD[layer, :, :, : place.stop]
+                kept_2KTD[:, :, place.start :] = new_2KTD[:, :, span]
+                outputs.append(attend_last(query[:, :, span], kept_2KTD[:1], kept_2KTD[1:], scale))
+            return torch.cat(outputs, dim=2)
+
+        output = self._model(
+            input_ids=torch.tensor([[token for piece in pieces for token in piece]], device=device),
+            position_ids=torch.tensor([[position for place in places for position in place]], device=device),
+            logits_to_keep=0 if every_position else torch.tensor([s.stop - 1 for s in spans], device=device),
+            use_cache=False,
+            attend=attend,
+        )
+        for history, piece in zip(histories, pieces, strict=True):
+            history.tokens += piece
+        logits: Tensor = output.logits[0].float()
+        return logits
+
+
+def sample(logprobs_V: Tensor, decoding: Decoding, rng: torch.Generator) -> int:
+    """Temperature, then top-k, then top-p, in the order that vLLM applies them."""
+    if decoding.temperature == 0:
+        return int(logprobs_V.argmax())
+    scores_V = (logprobs_V - logprobs_V.max()) / decoding.temperature
+    if 0 < decoding.top_k < len(scores_V):
+        scores_V = scores_V.masked_fill(scores_V < scores_V.topk(decoding.top_k).values[-1], -torch.inf)
+    probabilities_V = scores_V.softmax(-1)
+    if decoding.top_p < 1:
+        ranked_V, order_V = probabilities_V.sort(descending=True)
+        probabilities_V[order_V[ranked_V.cumsum(-1) - ranked_V >= decoding.top_p]] = 0
+    return int(torch.multinomial(probabilities_V, 1, generator=rng))

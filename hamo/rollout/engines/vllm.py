@@ -1,0 +1,101 @@
+"""The engine for GPUs: vLLM's asynchronous engine, with its prefix cache and many adapters at once."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from vllm import AsyncEngineArgs, SamplingParams
+from vllm.lora.request import LoRARequest
+from vllm.sampling_params import RequestOutputKind
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError
+
+from hamo.core.errors import InfrastructureError
+from hamo.core.records import Adapter, Completion, Request, Served
+
+LORA_RANKS = (8, 16, 32, 64, 128, 256)  # the buffer sizes that vLLM accepts
+ON_GPU = {"max_loras": 8, "max_cpu_loras": 32, "gpu_memory_utilization": 0.9}
+# vLLM on a CPU is for tests only.
+ON_CPU = {
+    "max_loras": 2,
+    "enforce_eager": True,
+    "block_size": 32,
+    "max_num_seqs": 32,
+    "kv_cache_memory_bytes": 2**30,
+    "gpu_memory_utilization": 0.2,
+}
+
+
+class VllmEngine:
+    def __init__(self, served: Served) -> None:
+        arguments = AsyncEngineArgs(
+            model=served.backbone.checkpoint.path,
+            dtype=served.backbone.precision,
+            max_model_len=served.context,
+            generation_config="vllm",  # the model's own would add hidden sampling defaults
+            skip_tokenizer_init=True,
+            enable_prefix_caching=True,
+            enable_lora=True,
+            max_lora_rank=min(rank for rank in LORA_RANKS if rank >= served.max_rank),
+            disable_log_stats=True,
+            **(ON_GPU if torch.cuda.is_available() else ON_CPU),
+        )
+        self._engine = AsyncLLM.from_engine_args(arguments)
+        self._loras: dict[str, Any] = {}
+
+    @property
+    def cache_tokens(self) -> int:
+        cache = self._engine.vllm_config.cache_config
+        return int(cache.num_gpu_blocks * cache.block_size)
+
+    async def generate(self, request: Request) -> Completion:
+        decoding = request.decoding
+        output = await self._run(
+            request.prompt,
+            request.adapter,
+            temperature=decoding.temperature,
+            top_p=decoding.top_p,
+            top_k=decoding.top_k,
+            min_p=0.0,
+            repetition_penalty=1.0,
+            presence_penalty=0.0,
+            frequency_penalty=0.0,
+            max_tokens=decoding.max_tokens,
+            seed=request.seed,
+            ignore_eos=True,
+            stop_token_ids=list(request.stop),
+            logprobs=0,
+        )
+        reply = output.outputs[0]
+        logprobs = _chosen(reply.token_ids, reply.logprobs)
+        return Completion(tuple(reply.token_ids), tuple(logprobs), output.num_cached_tokens or 0)
+
+    async def score(self, tokens: Sequence[int], adapter: Adapter | None) -> list[float]:
+        output = await self._run(tokens, adapter, max_tokens=1, prompt_logprobs=0)
+        return _chosen(tokens[1:], output.prompt_logprobs[1:])
+
+    def close(self) -> None:
+        self._engine.shutdown()
+
+    async def _run(self, prompt: Sequence[int], adapter: Adapter | None, **sampling: Any) -> Any:
+        parameters = SamplingParams(detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY, **sampling)
+        stream = self._engine.generate(
+            {"prompt_token_ids": list(prompt)}, parameters, uuid.uuid4().hex, lora_request=self._lora(adapter)
+        )
+        try:
+            return [output async for output in stream][-1]
+        except EngineDeadError:
+            raise InfrastructureError("vLLM's engine process died.") from None
+
+    def _lora(self, adapter: Adapter | None) -> Any:
+        if adapter is None:
+            return None
+        # vLLM keys its prefix cache by an adapter's name and its weights by the number: neither is reused.
+        if adapter.digest not in self._loras:
+            self._loras[adapter.digest] = LoRARequest(adapter.digest, len(self._loras) + 1, adapter.path)
+        return self._loras[adapter.digest]
+
+
+def _chosen(tokens: Sequence[int], logprobs: Sequence[Any]) -> list[float]:
+    return [float(options[token].logprob) for token, options in zip(tokens, logprobs, strict=True)]

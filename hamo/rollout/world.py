@@ -1,0 +1,88 @@
+"""A simulator that can be awaited, and that is replaced when it fails."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from hamo.core.errors import InfrastructureError, SimulatorCrash
+from hamo.core.protocols import Environment, Simulator
+from hamo.core.records import Exchange, Opening, Outcome, Split, Task, Trajectory
+
+T = TypeVar("T")
+
+
+class World:
+    """Holds one episode at a time, on a thread of its own, so that no episode waits for another."""
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._simulator: Simulator | None = None
+        self._thread = ThreadPoolExecutor(1)
+        self._exchanges: list[Exchange] = []
+        self._opening: Opening
+
+    async def tasks(self, kind: str, split: Split) -> list[Task]:
+        return await self._call(lambda simulator: simulator.tasks(kind, split))
+
+    async def reset(self, task: Task) -> Opening:
+        self._opening = await self._call(lambda simulator: simulator.reset(task))
+        self._exchanges = []
+        return self._opening
+
+    async def step(self, action: str) -> Outcome:
+        """Raises `SimulatorCrash` only if a fresh process, given the same actions, crashes on this one too."""
+        try:
+            outcome = await self._call(lambda simulator: simulator.step(action))
+        except SimulatorCrash:
+            await self._replay()
+            outcome = await self._call(lambda simulator: simulator.step(action))
+        self._exchanges.append(Exchange(action, outcome))
+        return outcome
+
+    async def expert(self, task: Task) -> Trajectory:
+        """Replay the expert up to the episode's ending. If it crashes the simulator, it has not won."""
+        try:
+            actions = await self._call(lambda simulator: simulator.expert(task))
+        except SimulatorCrash:
+            try:
+                actions = await self._call(lambda simulator: simulator.expert(task))
+            except SimulatorCrash:
+                actions = []
+        await self.reset(task)
+        for action in actions:
+            try:
+                if (await self.step(action)).ending:
+                    break
+            except SimulatorCrash:
+                break
+        return Trajectory(self._environment.name, self._opening, tuple(self._exchanges))
+
+    def close(self) -> None:
+        if self._simulator is not None:
+            self._simulator.close()
+            self._simulator = None
+
+    async def _replay(self) -> None:
+        def repeats(simulator: Simulator) -> bool:
+            return simulator.reset(self._opening.task) == self._opening and all(
+                simulator.step(exchange.action) == exchange.outcome for exchange in self._exchanges
+            )
+
+        try:
+            if await self._call(repeats):
+                return
+        except SimulatorCrash:
+            pass
+        raise InfrastructureError(f"{self._opening.task.id} crashed, and then did not replay as before.")
+
+    async def _call(self, use: Callable[[Simulator], T]) -> T:
+        def call() -> T:
+            self._simulator = self._simulator or self._environment.start()
+            try:
+                return use(self._simulator)
+            except InfrastructureError:
+                self.close()
+                raise
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, call)

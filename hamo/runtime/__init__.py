@@ -1,0 +1,1 @@
+"""Ray: the coordinator, environment actors, engine actors and Ray Train."""

@@ -1,0 +1,99 @@
+"""What all Ray workers have in common: placement with a deadline, and failures told apart from bugs."""
+
+import asyncio
+import os
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.placement_group import placement_group, remove_placement_group
+
+from hamo.core.errors import HamoError, InfrastructureError, ResourceError
+
+T = TypeVar("T")
+
+SLIVER = (
+    0.01  # of a CPU, for Tune trials and Train workers: both refuse zero, and the scheduler does the sharing
+)
+
+
+async def answer(call: Awaitable[T]) -> T:
+    """Await an actor's call. Our own errors come back as they were raised, and a lost process as infrastructure."""
+    try:
+        return await call
+    except RayTaskError as error:
+        if isinstance(error.cause, HamoError):
+            raise error.cause from None
+        raise
+    except RayError as error:
+        raise InfrastructureError(f"A Ray worker was lost: {str(error).splitlines()[0]}") from None
+
+
+def await_room(purpose: str, bundles: list[dict[str, float]], seconds: float) -> None:
+    """Block until the cluster has room. Ray itself would wait for ever, without saying for what."""
+    group = placement_group(bundles)
+    try:
+        if not group.wait(seconds):
+            free = ray.available_resources()
+            shortage = ", ".join(
+                f"{sum(b[name] for b in bundles):g} {name} with {free.get(name, 0):g} free"
+                for name in bundles[0]
+            )
+            raise ResourceError(
+                f"Waited {seconds:g} s for {purpose}: it needs {shortage}. "
+                "Free some, or raise resources.wait_seconds."
+            )
+    finally:
+        remove_placement_group(group)
+
+
+def prepare_process(threads: int, gpu: bool) -> None:
+    """Call before anything imports torch. Models are on disk by now, so no worker needs the network."""
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", VLLM_NO_USAGE_STATS="1")
+    if not gpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    import torch
+
+    torch.set_num_threads(threads)
+
+
+class Actor:
+    """Base of the classes that run as actors."""
+
+    async def healthy(self) -> bool:
+        return True
+
+    async def close(self) -> None:
+        """End child processes."""
+
+
+class ActorWorker:
+    """The scheduler's handle on an actor."""
+
+    def __init__(self, handle: Any, slots: int) -> None:
+        self.handle = handle
+        self._slots = slots
+
+    @property
+    def slots(self) -> int:
+        return self._slots
+
+    async def alive(self) -> bool:
+        try:
+            return bool(await answer(self.handle.healthy.remote()))
+        except InfrastructureError:
+            return False
+
+    async def stop(self) -> None:
+        try:
+            await asyncio.wait_for(answer(self.handle.close.remote()), 30)
+        except (InfrastructureError, TimeoutError):
+            pass
+        finally:
+            ray.kill(self.handle)
+
+
+def spawn(actor: type[Actor], *arguments: object, **options: Any) -> Any:
+    """Start an actor that reserves no CPU: the scheduler bounds how many are busy."""
+    return ray.remote(actor).options(num_cpus=0, max_concurrency=10_000, **options).remote(*arguments)

@@ -1,0 +1,135 @@
+"""Does the work of steps on pools of Ray workers, and retries it when a worker is lost."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hamo.core.errors import InfrastructureError
+from hamo.core.protocols import Environment
+from hamo.core.records import (
+    Checkpoint,
+    Completion,
+    Episode,
+    Opening,
+    Request,
+    Served,
+    Split,
+    Task,
+    Trajectory,
+)
+from hamo.rollout.episode import Rollout
+from hamo.runtime import embedders, environments
+from hamo.runtime.actors import ActorWorker, answer
+from hamo.runtime.engines import EngineWorker, start_engine
+from hamo.runtime.resources import Hardware, ResourceSettings
+from hamo.runtime.scheduler import Pool, Scheduler
+from hamo.runtime.trainers import Group, start_trainer
+from hamo.training.settings import TrainJob, TrainLog
+
+T = TypeVar("T")
+
+ATTEMPTS = 3
+EMBEDDER_THREADS = 4
+
+
+class RayCompute:
+    """Without GPUs, the one device is a node's cores, and engine and trainer take turns on them."""
+
+    def __init__(self, hardware: Hardware, resources: ResourceSettings, scratch: Path) -> None:
+        self._hardware = hardware
+        self._resources = resources
+        self._scratch = scratch
+        self._gpu = hardware.gpus > 0
+        self._threads = 1 if self._gpu else hardware.cores
+        self.scheduler = Scheduler(max(hardware.gpus, 1), resident=not self._gpu)
+        # Work that waits for no engine is bound by the cores, so more simulators would only cost memory.
+        self._cores = asyncio.Semaphore(hardware.total_cores)
+        self.asked: Counter[str] = Counter()
+        self.done: Counter[str] = Counter()
+        self.retries = 0
+
+    async def tasks(self, environment: Environment, kind: str, split: Split) -> list[Task]:
+        return await self._simulate("task lists", environment, lambda actor: actor.tasks.remote(kind, split))
+
+    async def opening(self, environment: Environment, task: Task) -> Opening:
+        return await self._simulate("openings", environment, lambda actor: actor.opening.remote(task))
+
+    async def expert(self, environment: Environment, task: Task) -> Trajectory:
+        return await self._simulate("experts", environment, lambda actor: actor.expert.remote(task))
+
+    async def generate(self, served: Served, request: Request) -> Completion:
+        async def attempt() -> Completion:
+            async with self.scheduler.lease(self._engines(served), urgent=True) as engine:
+                return await answer(engine.handle.generate.remote(request))
+
+        return await self._retry("cards", attempt)
+
+    async def embed(self, embedder: Checkpoint, text: str) -> bytes:
+        start = partial(
+            embedders.start_embedder, embedder, max(1, min(EMBEDDER_THREADS, self._hardware.cores // 2))
+        )
+        most = max(1, self._hardware.total_cores // (2 * EMBEDDER_THREADS))
+        pool = Pool("embed", embedder, start, slots=embedders.QUEUE, max_workers=most)
+
+        async def attempt() -> bytes:
+            async with self.scheduler.lease(pool, urgent=True) as worker:
+                return await answer(worker.handle.embed.remote(text))
+
+        return await self._retry("embeddings", attempt)
+
+    async def train(self, job: TrainJob, folder: Path) -> TrainLog:
+        workers = self._resources.train_workers
+        group = Group(job.backbone, workers, max(1, self._threads // workers), self._gpu)
+        start = partial(start_trainer, group, self._scratch, self._resources.wait_seconds)
+        pool = Pool("train", group, start, devices=workers if self._gpu else 1)
+
+        async def attempt() -> TrainLog:
+            async with self.scheduler.lease(pool, urgent=True) as trainer:
+                return await trainer.train(job, folder)
+
+        return await self._retry("trainings", attempt)
+
+    async def play(self, rollout: Rollout) -> Episode:
+        async def attempt() -> Episode:
+            async with (
+                self.scheduler.lease(self._engines(rollout.served), urgent=False) as engine,
+                self.scheduler.lease(self._worlds(rollout.environment), urgent=True) as worlds,
+            ):
+                episode: Episode = await answer(worlds.handle.play.remote(rollout, engine.handle))
+                engine.observe(episode)
+                return episode
+
+        return await self._retry("episodes", attempt)
+
+    async def _simulate(self, work: str, environment: Environment, call: Callable[[Any], Awaitable[T]]) -> T:
+        async def attempt() -> T:
+            async with self._cores, self.scheduler.lease(self._worlds(environment), urgent=True) as worlds:
+                return await answer(call(worlds.handle))
+
+        return await self._retry(work, attempt)
+
+    def _engines(self, served: Served) -> Pool[EngineWorker]:
+        episodes = self._resources.episodes or (64 if self._gpu else 12)
+        start = partial(
+            start_engine, served, episodes, self._threads, self._gpu, self._resources.wait_seconds
+        )
+        return Pool("engine", served, start, slots=episodes, devices=1)
+
+    def _worlds(self, environment: Environment) -> Pool[ActorWorker]:
+        start = partial(environments.start_environments, environment)
+        return Pool("environment", environment, start, slots=environments.WORLDS)
+
+    async def _retry(self, work: str, attempt: Callable[[], Awaitable[T]]) -> T:
+        self.asked[work] += 1
+        try:
+            for _ in range(ATTEMPTS - 1):
+                try:
+                    return await attempt()
+                except InfrastructureError:
+                    self.retries += 1
+            return await attempt()
+        finally:
+            self.done[work] += 1

@@ -1,0 +1,51 @@
+"""Environment actors: each keeps warm simulators and runs an episode on each, independently of the others."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from hamo.core.protocols import Environment
+from hamo.core.records import Episode, Opening, Split, Task, Trajectory
+from hamo.rollout.episode import Rollout, play
+from hamo.rollout.world import World
+from hamo.runtime.actors import Actor, ActorWorker, answer, spawn
+
+WORLDS = 32  # per actor
+
+
+class EnvironmentActor(Actor):
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._idle: list[World] = []
+
+    async def tasks(self, kind: str, split: Split) -> list[Task]:
+        with self._world() as world:
+            return await world.tasks(kind, split)
+
+    async def opening(self, task: Task) -> Opening:
+        with self._world() as world:
+            return await world.reset(task)
+
+    async def expert(self, task: Task) -> Trajectory:
+        with self._world() as world:
+            return await world.expert(task)
+
+    async def play(self, rollout: Rollout, engine: Any) -> Episode:
+        with self._world() as world:
+            return await play(rollout, world, lambda request: answer(engine.generate.remote(request)))
+
+    async def close(self) -> None:
+        for world in self._idle:
+            world.close()
+
+    @contextmanager
+    def _world(self) -> Iterator[World]:
+        world = self._idle.pop() if self._idle else World(self._environment)
+        try:
+            yield world
+        finally:
+            self._idle.append(world)
+
+
+async def start_environments(environment: Environment) -> ActorWorker:
+    return ActorWorker(spawn(EnvironmentActor, environment, scheduling_strategy="SPREAD"), WORLDS)

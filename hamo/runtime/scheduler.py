@@ -1,0 +1,224 @@
+"""The one owner of a study's devices. It lends them to pools of workers that all trials share.
+
+Work that a later stage waits for is urgent; evaluation is not. When urgent work lacks devices, other
+workers take no new evaluations, finish those they have, and give their devices up.
+"""
+
+import asyncio
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from hamo.core.errors import InfrastructureError
+
+
+class Worker(Protocol):
+    @property
+    def slots(self) -> int:
+        """How many leases it can serve at once."""
+
+    async def alive(self) -> bool: ...
+
+    async def stop(self) -> None: ...
+
+
+W = TypeVar("W", bound=Worker)
+
+
+@dataclass(frozen=True)
+class Pool(Generic[W]):
+    """Interchangeable workers. Each needs `devices` devices, all at once, and should offer about `slots`."""
+
+    role: str
+    serves: Hashable
+    start: Callable[[], Awaitable[W]] = field(compare=False)
+    slots: int = 1
+    devices: int = 0
+    max_workers: float = math.inf
+
+
+@dataclass(eq=False)
+class _Member:
+    pool: Pool[Any]
+    held: int  # devices
+    worker: Any = None  # None while it starts
+    leases: int = 0
+    since: float = field(default_factory=time.monotonic)  # of the last change in leases
+
+    @property
+    def ready(self) -> bool:
+        return self.worker is not None and self.held == self.pool.devices
+
+
+Queue = deque["asyncio.Future[_Member]"]
+
+
+class Scheduler:
+    """If workers are `resident`, as on a CPU, they stay loaded while another pool has the device.
+
+    Otherwise a swap means a restart, so an idle worker keeps its devices from evaluation for `linger`
+    seconds. After `idle_limit` seconds it returns them to the cluster.
+    """
+
+    def __init__(self, devices: int, resident: bool, linger: float = 5, idle_limit: float = 60) -> None:
+        self._devices = devices
+        self._resident = resident
+        self._linger = 0.2 if resident else linger
+        self._idle_limit = idle_limit
+        self._members: list[_Member] = []
+        self._returning = 0  # devices of workers that are stopping
+        self._queues: dict[bool, dict[Pool[Any], Queue]] = {
+            True: defaultdict(deque),
+            False: defaultdict(deque),
+        }
+        self._caps: dict[Pool[Any], int] = {}
+        self._chores: set[asyncio.Task[None]] = set()
+        self.busy_seconds: dict[str, float] = defaultdict(float)  # by role, times devices
+
+    @asynccontextmanager
+    async def lease(self, pool: Pool[W], urgent: bool) -> AsyncIterator[W]:
+        turn: asyncio.Future[_Member] = asyncio.get_running_loop().create_future()
+        self._queues[urgent][pool].append(turn)
+        self._dispatch()
+        member = await asyncio.shield(turn)
+        try:
+            yield member.worker
+        except InfrastructureError:
+            if not await member.worker.alive():
+                self._stop(member)
+            raise
+        finally:
+            self._count(member, -1)
+            self._dispatch()
+            if not member.leases:
+                for delay in (self._linger, self._idle_limit):
+                    asyncio.get_running_loop().call_later(delay + 0.01, self._dispatch)
+
+    async def close(self) -> None:
+        for member in list(self._members):
+            if member.worker is not None:
+                self._stop(member)
+        await asyncio.gather(*(chore for chore in self._chores if chore.get_name() == "stop"))
+
+    def _dispatch(self) -> None:
+        self._grant(urgent=True)
+        draining = self._grow(urgent=True)
+        self._grant(urgent=False, skip=draining or ())
+        self._grow(urgent=False, blocked=draining is not None)
+        self._grant(urgent=False, skip=draining or ())
+        for member in list(self._members):
+            if member.held and not self._resident and self._idle_for(member) > self._idle_limit:
+                self._stop(member)
+
+    def _grant(self, urgent: bool, skip: tuple[_Member, ...] = ()) -> None:
+        for member in self._members:
+            queue = self._queues[urgent][member.pool]
+            while queue and member.ready and member not in skip and member.leases < member.worker.slots:
+                self._count(member, +1)
+                queue.popleft().set_result(member)
+
+    def _grow(self, urgent: bool, blocked: bool = False) -> tuple[_Member, ...] | None:
+        """Add the workers that the queues need. If devices are short, return the workers that must drain."""
+        short = 0
+        for pool, queue in list(self._queues[urgent].items()):
+            if not queue:
+                continue
+            members = [member for member in self._members if member.pool == pool]
+            if self._resident and not members:
+                self._start(pool, held=0)  # loading needs no device, so others work meanwhile
+                continue
+            awake = [member for member in members if member.held == pool.devices or member.worker is None]
+            starting = sum(member.worker is None for member in awake)
+            most = min(
+                pool.max_workers,
+                self._caps.get(pool, math.inf),
+                self._devices // pool.devices if pool.devices else math.inf,
+            )
+            for _ in range(int(min(math.ceil(len(queue) / pool.slots) - starting, most - len(awake)))):
+                if pool.devices and (blocked or short or self._free < pool.devices):
+                    short += pool.devices
+                elif parked := next((m for m in members if not m.ready and m.worker is not None), None):
+                    parked.held = pool.devices
+                    self._grant(urgent)
+                else:
+                    self._start(pool, held=pool.devices)
+        return self._reclaim(short - self._free - self._returning, urgent) if short and not blocked else None
+
+    def _reclaim(self, devices: int, urgent: bool) -> tuple[_Member, ...]:
+        others = [m for m in self._members if m.held and m.ready and not self._queues[urgent][m.pool]]
+        draining = []
+        for member in sorted(others, key=lambda member: member.leases):
+            if devices <= 0:
+                break
+            devices -= member.held
+            if member.leases or (not urgent and self._idle_for(member) < self._linger):
+                draining.append(member)
+            elif self._resident:
+                member.held = 0
+                asyncio.get_running_loop().call_soon(self._dispatch)
+            else:
+                self._stop(member)
+        return tuple(draining)
+
+    def _start(self, pool: Pool[Any], held: int) -> None:
+        if pool.devices:  # one parked backbone per role is enough
+            for parked in [m for m in self._members if m.pool.role == pool.role and m.worker and not m.held]:
+                if not any(queues[parked.pool] for queues in self._queues.values()):
+                    self._stop(parked)
+        member = _Member(pool, held)
+        self._members.append(member)
+
+        async def start() -> None:
+            try:
+                member.worker = await pool.start()
+                member.since = time.monotonic()
+                for delay in (self._linger, self._idle_limit):
+                    asyncio.get_running_loop().call_later(delay + 0.01, self._dispatch)
+            except Exception as error:
+                self._members.remove(member)
+                if others := sum(other.pool == pool for other in self._members):
+                    self._caps[pool] = others  # make do with those
+                else:
+                    for queues in self._queues.values():
+                        while queues[pool]:
+                            queues[pool].popleft().set_exception(error)
+
+        self._spawn(start(), "start")
+
+    def _stop(self, member: _Member) -> None:
+        if member not in self._members:
+            return
+        self._members.remove(member)
+        self._returning += member.held
+
+        async def stop() -> None:
+            try:
+                await member.worker.stop()
+            finally:
+                self._returning -= member.held
+
+        self._spawn(stop(), "stop")
+
+    def _spawn(self, chore: Coroutine[None, None, None], name: str) -> None:
+        task = asyncio.create_task(chore, name=name)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+        task.add_done_callback(lambda _: self._dispatch())
+
+    def _count(self, member: _Member, change: int) -> None:
+        now = time.monotonic()
+        if member.leases and member.pool.devices:
+            self.busy_seconds[member.pool.role] += (now - member.since) * member.pool.devices
+        member.leases += change
+        member.since = now
+
+    def _idle_for(self, member: _Member) -> float:
+        return 0 if member.leases or member.worker is None else time.monotonic() - member.since
+
+    @property
+    def _free(self) -> int:
+        return self._devices - self._returning - sum(member.held for member in self._members)

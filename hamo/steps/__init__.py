@@ -1,0 +1,1 @@
+"""The stored operations that methods are written in."""

@@ -1,0 +1,169 @@
+"""The built-in steps."""
+
+import asyncio
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from hamo.core.errors import MethodError, PromptTooLong
+from hamo.core.protocols import Environment
+from hamo.core.records import (
+    Adapter,
+    Backbone,
+    Checkpoint,
+    Decoding,
+    Dialogue,
+    Episode,
+    Opening,
+    Reply,
+    Served,
+    Split,
+    Task,
+    Trajectory,
+    Usage,
+)
+from hamo.rollout.episode import Rollout
+from hamo.rollout.renderer import load_renderer
+from hamo.rollout.transcript import Transcript
+from hamo.steps.step import Compute, Step
+from hamo.store.store import Store
+from hamo.training.examples import fit
+from hamo.training.settings import LoraSettings, TrainJob, TrainLog, TrainSettings
+
+
+@dataclass(frozen=True)
+class ListTasks(Step[list[Task]]):
+    kind, version, output = "tasks", 1, list[Task]
+    environment: Environment
+    task_kind: str
+    split: Split
+
+    async def compute(self, compute: Compute, store: Store) -> list[Task]:
+        return await compute.tasks(self.environment, self.task_kind, self.split)
+
+
+@dataclass(frozen=True)
+class Open(Step[Opening]):
+    kind, version, output = "opening", 1, Opening
+    environment: Environment
+    task: Task
+
+    async def compute(self, compute: Compute, store: Store) -> Opening:
+        return await compute.opening(self.environment, self.task)
+
+
+@dataclass(frozen=True)
+class Expert(Step[Trajectory]):
+    kind, version, output = "expert", 1, Trajectory
+    environment: Environment
+    task: Task
+
+    async def compute(self, compute: Compute, store: Store) -> Trajectory:
+        return await compute.expert(self.environment, self.task)
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: Reply
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Ask(Step[Answer | None]):
+    """One reply from a model without an adapter, or None if the prompt is too long for it."""
+
+    kind, version, output = "ask", 1, Answer | None
+    served: Served
+    messages: Dialogue
+    decoding: Decoding
+    seed: int
+
+    async def compute(self, compute: Compute, store: Store) -> Answer | None:
+        renderer = load_renderer(self.served.backbone.checkpoint.path)
+        generate = partial(compute.generate, self.served)
+        model = Transcript(generate, renderer, self.served.context, None, self.decoding, self.seed)
+        try:
+            return Answer(await model.reply(self.messages), model.usage)
+        except PromptTooLong:
+            return None
+
+    def cost(self, output: Answer | None) -> Mapping[str, int]:
+        return _token_cost([output.usage] if output else [])
+
+
+@dataclass(frozen=True)
+class Embed(Step[str]):
+    """The vector in base64. One text at a time, so equal texts get equal vectors."""
+
+    kind, version, output = "embed", 1, str
+    embedder: Checkpoint
+    text: str
+
+    async def compute(self, compute: Compute, store: Store) -> str:
+        return base64.b64encode(await compute.embed(self.embedder, self.text)).decode()
+
+
+@dataclass(frozen=True)
+class Trained:
+    """`shortened` examples lost final turns to the token cap; `skipped` ones had no turn within it."""
+
+    digest: str
+    log: TrainLog
+    shortened: int
+    skipped: int
+
+
+@dataclass(frozen=True)
+class Train(Step[Trained]):
+    kind, version, output = "train", 1, Trained
+    backbone: Backbone
+    parent: Adapter | None
+    dialogues: tuple[Dialogue, ...]
+    lora: LoraSettings
+    train: TrainSettings
+    seed: int
+
+    async def compute(self, compute: Compute, store: Store) -> Trained:
+        renderer = load_renderer(self.backbone.checkpoint.path)
+        whole = await asyncio.to_thread(lambda: [renderer.segment(dialogue) for dialogue in self.dialogues])
+        fitted = [fit(example, self.train.max_tokens) for example in whole]
+        examples = tuple(example for example in fitted if example is not None)
+        if not examples:
+            raise MethodError(
+                f"No example reaches its first action in {self.train.max_tokens} tokens. Raise train.max_tokens."
+            )
+        job = TrainJob(self.backbone, self.parent, examples, self.lora, self.train, self.seed)
+        with store.draft_folder() as folder:
+            log = await compute.train(job, folder)
+            digest = await asyncio.to_thread(store.keep_folder, folder)
+        shortened = sum(
+            kept is not None and kept != example for kept, example in zip(fitted, whole, strict=True)
+        )
+        return Trained(digest, log, shortened, len(whole) - len(examples))
+
+    def cost(self, output: Trained) -> Mapping[str, int]:
+        return {"tokens_trained": output.log.tokens, "updates": len(output.log.losses)}
+
+
+@dataclass(frozen=True)
+class Evaluate(Step[list[Episode]]):
+    """A chunk of episodes, stored with their text but without their tokens."""
+
+    kind, version, output = "evaluate", 1, list[Episode]
+    rollouts: tuple[Rollout, ...]
+
+    async def compute(self, compute: Compute, store: Store) -> list[Episode]:
+        episodes = await asyncio.gather(*(compute.play(rollout) for rollout in self.rollouts))
+        return [replace(episode, segments=()) for episode in episodes]
+
+    def cost(self, output: list[Episode]) -> Mapping[str, int]:
+        turns = sum(len(episode.turns) for episode in output)
+        return {**_token_cost([episode.usage for episode in output]), "episodes": len(output), "turns": turns}
+
+
+def _token_cost(usages: list[Usage]) -> dict[str, int]:
+    return {
+        "tokens_encoded": sum(u.encoded for u in usages),
+        "tokens_generated": sum(u.generated for u in usages),
+    }

@@ -1,0 +1,83 @@
+"""Gets the outputs of steps: from the store if they are there, else from the study's one executor."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+from hamo.core.errors import HamoError
+from hamo.steps.step import Compute, Step
+from hamo.store.store import Store
+
+T = TypeVar("T")
+Provider = Callable[[Sequence[Step[Any]]], Awaitable[list[bytes]]]
+
+
+class NotStored(HamoError):
+    """A runner that may only read met a step that has not been computed."""
+
+
+class Executor:
+    """Computes and stores steps. Concurrent requests for a key wait on one computation."""
+
+    def __init__(self, store: Store, compute: Compute) -> None:
+        self._store = store
+        self._compute = compute
+        self._running: dict[str, asyncio.Task[bytes]] = {}
+        self.computed: dict[str, str] = {}  # key -> kind
+
+    async def provide(self, steps: Sequence[Step[Any]]) -> list[bytes]:
+        tasks = []
+        for step in steps:
+            if (key := step.key) not in self._running:
+                self._running[key] = asyncio.create_task(self._produce(step, key))
+            tasks.append(self._running[key])
+        # Unlike gather, wait neither cancels steps that others share nor returns while some are unsaved.
+        await asyncio.wait(tasks)
+        return list(await asyncio.gather(*tasks))
+
+    async def _produce(self, step: Step[Any], key: str) -> bytes:
+        try:
+            if (content := self._store.get(step.kind, key)) is None:
+                content = step.encode(await step.compute(self._compute, self._store))
+                content = await asyncio.to_thread(self._store.put, step.kind, key, content)
+                self.computed[key] = step.kind
+            return content
+        finally:
+            del self._running[key]
+
+
+class Runner:
+    """Without a provider it only reads. It remembers what it has seen, so trials can share one."""
+
+    def __init__(self, store: Store, provider: Provider | None = None) -> None:
+        self.store = store
+        self._provider = provider
+        self._outputs: dict[str, Any] = {}
+        self.used: dict[str, str] = {}  # key -> kind
+        self.cost: Counter[str] = Counter()
+
+    async def run(self, steps: Sequence[Step[T]]) -> list[T]:
+        keys = [step.key for step in steps]
+        missing: dict[str, Step[T]] = {}
+        for key, step in zip(keys, steps, strict=True):
+            if key not in self._outputs:
+                if (content := self.store.get(step.kind, key)) is None:
+                    missing[key] = step
+                else:
+                    self._accept(key, step, content)
+        if missing:
+            if self._provider is None:
+                raise NotStored(
+                    f"A step of the kind {next(iter(missing.values())).kind!r} is not computed yet."
+                )
+            contents = await self._provider(list(missing.values()))
+            for (key, step), content in zip(missing.items(), contents, strict=True):
+                self._accept(key, step, content)
+        return [self._outputs[key] for key in keys]
+
+    def _accept(self, key: str, step: Step[Any], content: bytes) -> None:
+        if key not in self._outputs:
+            self._outputs[key] = step.decode(content)
+            self.used[key] = step.kind
+            self.cost.update(step.cost(self._outputs[key]))

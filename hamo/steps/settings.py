@@ -1,0 +1,106 @@
+"""The settings of one arm. Each has a default, and each can be varied by its dotted name."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hamo.core.protocols import EnvironmentSettings
+from hamo.core.records import Decoding, EngineKind, Precision, ScoringRule
+from hamo.core.settings import setting
+from hamo.envs.scienceworld import ScienceWorldSettings
+from hamo.memory.anchors import AnchorSettings
+from hamo.memory.cards import CardSettings
+from hamo.memory.replay import ReplaySettings
+from hamo.memory.retrieval import RetrievalSettings
+from hamo.training.settings import LoraSettings, TrainSettings
+
+DomainName = Literal["scienceworld"]
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    train_per_task: int | None = setting(None, "Training variations per task type. The default is all.", ge=1)
+    eval_per_task: int | None = setting(None, "Evaluated variations per task type. The default is all.", ge=1)
+    seed: int = setting(0, "Draws those variations. All replicates share them.", ge=0)
+
+
+@dataclass(frozen=True)
+class PromptSettings:
+    opening: str = setting(
+        "{experience}Task: {task}\n\n{observation}",
+        "The first user message. `{experience}` is empty without cards.",
+        placeholders=("experience", "task", "observation"),
+        needs=("experience", "task"),
+    )
+    experience: str = setting(
+        "For reference, here is how another task was solved. Its objects and rooms may differ from yours.\n\n"
+        "{cards}\n\nNow your own task.\n\n",
+        "What surrounds the retrieved cards.",
+        placeholders=("cards",),
+        needs=("cards",),
+    )
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    split: Literal["test", "dev"] = setting("test", "The evaluated split. Tune settings on dev.")
+    cards: Literal["retrieved", "none"] = setting(
+        "retrieved", "Whether a method with a memory uses it in testing."
+    )
+    temperature: float = setting(0.7, "The sampling temperature; 0 is greedy.", ge=0, le=2)
+    top_p: float = setting(1.0, "Nucleus sampling; 1 keeps every token.", gt=0, le=1)
+    top_k: int = setting(0, "Top-k sampling; 0 keeps every token.", ge=0)
+    max_tokens: int = setting(128, "The longest reply.", ge=1)
+    max_turns: int = setting(50, "Turns per episode. An invalid reply costs one.", ge=1, le=10_000)
+    repeats: int = setting(1, "Episodes per task.", ge=1, le=1000)
+    score: ScoringRule = setting("best", "Which of an episode's scores the tables show. All are stored.")
+    ceiling: bool = setting(True, "Also play the expert on the evaluated tasks, under the same turn limit.")
+
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(self.temperature, self.max_tokens, self.top_p, self.top_k)
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str = setting("hamo", "`hamo`, `base`, `harness_only` or `model_only`.")
+    model: str = setting("Qwen/Qwen3-8B", "The backbone: a Hugging Face name or a folder.", min_length=1)
+    engine: Literal["auto"] | EngineKind = setting("auto", "`auto` is vLLM on GPUs and transformers without.")
+    precision: Literal["auto"] | Precision = setting(
+        "auto", "`auto` is bfloat16 on GPUs and float32 without."
+    )
+    context: int = setting(
+        16_384,
+        "Tokens per prompt and reply, capped at the model's limit. Beyond it the oldest turns go.",
+        ge=32,
+    )
+    stream: tuple[DomainName, ...] = setting(("scienceworld",), "The domains to learn.", min_length=1)
+    parts: int = setting(4, "Stages per domain: equal, disjoint parts of its training tasks.", ge=1, le=100)
+    order: tuple[int | str, ...] = setting(
+        (), "The stages in the order taught, by name or position. Under `vary`, `all` gives every order."
+    )
+    conditioning: Literal["leave_one_out", "self", "none"] = setting(
+        "leave_one_out", "Cards in training: the nearest others, the example's own first, or none."
+    )
+    release: bool = setting(False, "Delete a stage's anchor cards after training on them.")
+    data: DataSettings = field(default_factory=DataSettings)
+    scienceworld: ScienceWorldSettings = field(default_factory=ScienceWorldSettings)
+    prompts: PromptSettings = field(default_factory=PromptSettings)
+    cards: CardSettings = field(default_factory=CardSettings)
+    retrieval: RetrievalSettings = field(default_factory=RetrievalSettings)
+    anchors: AnchorSettings = field(default_factory=AnchorSettings)
+    replay: ReplaySettings = field(default_factory=ReplaySettings)
+    lora: LoraSettings = field(default_factory=LoraSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
+    eval: EvalSettings = field(default_factory=EvalSettings)
+
+    def domain(self, name: str) -> EnvironmentSettings:
+        section: EnvironmentSettings = getattr(self, name)
+        return section
+
+    def stages(self) -> dict[str, tuple[str, int]]:
+        """Each stage's name, with its domain and part, in the stream's own order."""
+        return {
+            domain if self.parts == 1 else f"{domain}-{part + 1}": (domain, part)
+            for domain in self.stream
+            for part in range(self.parts)
+        }

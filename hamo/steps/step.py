@@ -1,0 +1,78 @@
+"""A step is a frozen description of some work. Its key hashes its kind, its version and all its fields."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from pydantic import TypeAdapter
+
+from hamo.core.keys import fingerprint
+from hamo.core.protocols import Environment
+from hamo.core.records import (
+    Checkpoint,
+    Completion,
+    Episode,
+    Opening,
+    Request,
+    Served,
+    Split,
+    Task,
+    Trajectory,
+)
+from hamo.rollout.episode import Rollout
+from hamo.store.store import Store
+from hamo.training.settings import TrainJob, TrainLog
+
+T = TypeVar("T")
+
+
+class Compute(Protocol):
+    """Where steps get their work done. A call returns a true result or raises; it never makes one up."""
+
+    async def tasks(self, environment: Environment, kind: str, split: Split) -> list[Task]: ...
+
+    async def opening(self, environment: Environment, task: Task) -> Opening: ...
+
+    async def expert(self, environment: Environment, task: Task) -> Trajectory: ...
+
+    async def generate(self, served: Served, request: Request) -> Completion: ...
+
+    async def embed(self, embedder: Checkpoint, text: str) -> bytes:
+        """A unit vector of little-endian float32."""
+
+    async def train(self, job: TrainJob, folder: Path) -> TrainLog: ...
+
+    async def play(self, rollout: Rollout) -> Episode: ...
+
+
+class Step(ABC, Generic[T]):
+    """Raise `version` whenever the same fields could give another output."""
+
+    kind: ClassVar[str]
+    version: ClassVar[int]
+    output: ClassVar[Any]
+
+    @abstractmethod
+    async def compute(self, compute: Compute, store: Store) -> T: ...
+
+    def cost(self, output: T) -> Mapping[str, int]:
+        """What the output took, in counts that hold on any hardware."""
+        return {}
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.kind, self.version, self)
+
+    def encode(self, output: T) -> bytes:
+        return _codec(self.output).dump_json(output)
+
+    def decode(self, content: bytes) -> T:
+        output: T = _codec(self.output).validate_json(content)
+        return output
+
+
+@cache
+def _codec(output: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(output)

@@ -1,0 +1,175 @@
+"""What a method can do at one stage of one trial. Everything costly is a stored step."""
+
+import base64
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from hamo.core.errors import MethodError
+from hamo.core.keys import derive_seed
+from hamo.core.protocols import Agent
+from hamo.core.records import (
+    Adapter,
+    Checkpoint,
+    Decoding,
+    Dialogue,
+    Episode,
+    Opening,
+    Served,
+    Task,
+    Trajectory,
+)
+from hamo.memory.cards import Card, list_actions, outline_request
+from hamo.memory.retrieval import Memory, Vectors
+from hamo.rollout.episode import Rollout
+from hamo.steps.builtin import Answer, Ask, Embed, Evaluate, Expert, Open, Train
+from hamo.steps.runner import Runner
+from hamo.steps.settings import Settings
+
+CHUNK = 16  # episodes per stored evaluation step
+
+
+@dataclass(frozen=True)
+class Models:
+    """An arm's models, found on disk. A role that its method does not use is None."""
+
+    backbone: Served
+    distiller: Served | None = None
+    embedder: Checkpoint | None = None
+
+
+@dataclass(frozen=True)
+class Steps:
+    """`notes` collects facts about the stage for the study's summary."""
+
+    runner: Runner
+    settings: Settings
+    models: Models
+    replicate: int
+    stage: int
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    def seed(self, purpose: str) -> int:
+        """A seed for learning. It never depends on the arm, so arms share their luck."""
+        return derive_seed(self.replicate, purpose, self.stage)
+
+    async def openings(self, domain: str, tasks: Sequence[Task]) -> list[Opening]:
+        environment = self.settings.domain(domain).environment()
+        return await self.runner.run([Open(environment, task) for task in tasks])
+
+    async def expert_plays(self, domain: str, tasks: Sequence[Task]) -> list[Trajectory]:
+        environment = self.settings.domain(domain).environment()
+        return await self.runner.run([Expert(environment, task) for task in tasks])
+
+    async def experts(self, domain: str, tasks: Sequence[Task]) -> list[Trajectory]:
+        """The expert trajectories that win. The others, and those beyond the turn limit, are noted."""
+        plays = await self.expert_plays(domain, tasks)
+        won = [play for play in plays if play.won]
+        if not won:
+            raise MethodError(
+                f"The expert wins none of the {len(tasks)} {domain} tasks of stage {self.stage}."
+            )
+        self.notes["demonstrations"] = {
+            "kept": len(won),
+            "lost": [play.id for play in plays if not play.won],
+            "over_turn_limit": [
+                play.id for play in won if len(play.exchanges) > self.settings.eval.max_turns
+            ],
+        }
+        return won
+
+    async def cards(self, trajectories: Sequence[Trajectory]) -> Memory:
+        """A memory with one card per trajectory."""
+        if self.settings.cards.outline == "llm":
+            answers = await self._outlines(trajectories, self.settings.cards.answer_chars)
+            self.notes["outlines_cut_off"] = sum(answer.reply.cut_off for answer in answers)
+            outlines = [answer.reply.text for answer in answers]
+        else:
+            outlines = [list_actions(trajectory) for trajectory in trajectories]
+        cards = [
+            Card.of(trajectory, outline) for trajectory, outline in zip(trajectories, outlines, strict=True)
+        ]
+        vectors = await self.embed([card.text(self.settings.retrieval.key) for card in cards])
+        return Memory() + Memory(tuple(cards), vectors)
+
+    async def embed(self, texts: Sequence[str]) -> Vectors:
+        assert self.models.embedder is not None, "the method must list the embedder among its roles"
+        encoded = await self.runner.run([Embed(self.models.embedder, text) for text in texts])
+        return np.array([np.frombuffer(base64.b64decode(vector), "<f4") for vector in encoded])
+
+    async def retrieve(self, memory: Memory, openings: Sequence[Opening]) -> list[list[Card]]:
+        """The nearest cards to each opening. A task never gets its own."""
+        retrieval = self.settings.retrieval
+        queries = await self.embed(
+            [retrieval.query.format(task=o.goal, observation=o.observation) for o in openings]
+        )
+        return memory.search(queries, retrieval.k, exclude=[opening.task.id for opening in openings])
+
+    async def train(self, parent: Adapter | None, dialogues: Sequence[Dialogue]) -> Adapter:
+        """Continue the adapter on the assistant's side of the dialogues."""
+        backbone, settings = self.models.backbone.backbone, self.settings
+        step = Train(backbone, parent, tuple(dialogues), settings.lora, settings.train, self.seed("train"))
+        [trained] = await self.runner.run([step])
+        self.notes["training"] = {
+            "adapter": trained.digest,
+            "examples": len(dialogues),
+            "shortened": trained.shortened,
+            "skipped": trained.skipped,
+            "tokens": trained.log.tokens,
+            "losses": trained.log.losses,
+        }
+        return Adapter(trained.digest, str(self.runner.store.folder(trained.digest)))
+
+    async def evaluate(
+        self, domain: str, tasks: Sequence[Task], agents: Sequence[Agent]
+    ) -> list[list[Episode]]:
+        """Each task's agent plays it once per repeat. Seeds leave out the stage, so an unchanged agent is not rerun."""
+        environment, settings = self.settings.domain(domain).environment(), self.settings.eval
+        chunks = []
+        for repeat in range(settings.repeats):
+            seeds = [derive_seed(self.replicate, "evaluate", task.id, repeat) for task in tasks]
+            rollouts = [
+                Rollout(
+                    environment,
+                    task,
+                    agent,
+                    self.models.backbone,
+                    settings.decoding,
+                    settings.max_turns,
+                    seed,
+                )
+                for task, agent, seed in zip(tasks, agents, seeds, strict=True)
+            ]
+            chunks += [Evaluate(tuple(rollouts[i : i + CHUNK])) for i in range(0, len(rollouts), CHUNK)]
+        episodes = [episode for chunk in await self.runner.run(chunks) for episode in chunk]
+        return [episodes[i : i + len(tasks)] for i in range(0, len(episodes), len(tasks))]
+
+    def note_memory(self, memory: Memory) -> None:
+        self.notes["cards"] = dict(Counter(card.domain for card in memory.cards))
+
+    async def _outlines(self, trajectories: Sequence[Trajectory], answer_chars: int) -> list[Answer]:
+        """A trajectory too long for the distiller is shown again with shorter answers. No action is left out."""
+        assert self.models.distiller is not None, "the method must list the distiller among its roles"
+        cards = replace(self.settings.cards, answer_chars=answer_chars)
+        decoding = Decoding(cards.temperature, cards.max_tokens)
+        answers = await self.runner.run(
+            [
+                Ask(
+                    self.models.distiller,
+                    outline_request(t, cards),
+                    decoding,
+                    derive_seed(cards.seed, "card", t.id),
+                )
+                for t in trajectories
+            ]
+        )
+        too_long = [t for t, answer in zip(trajectories, answers, strict=True) if answer is None]
+        if too_long and not answer_chars:
+            raise MethodError(
+                f"{too_long[0].id} is too long to outline. Raise context, or use cards.outline=actions."
+            )
+        again = iter(await self._outlines(too_long, answer_chars // 2) if too_long else [])
+        return [answer or next(again) for answer in answers]

@@ -1,0 +1,1 @@
+"""Sweep files, checks before launch, and Ray Tune."""

@@ -1,0 +1,96 @@
+"""Runs trials through Ray Tune. Tune keeps nothing that matters: the store is what a study resumes from."""
+
+import asyncio
+import logging
+import os
+import shutil
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import ray
+from ray import tune
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from hamo.analysis.results import Failure
+from hamo.runtime.actors import SLIVER, answer, await_room, spawn
+from hamo.runtime.coordinator import Coordinator, Status
+from hamo.runtime.resources import Hardware, ResourceSettings
+from hamo.steps.runner import Runner
+from hamo.store.store import Store
+from hamo.sweep.progress import Progress
+from hamo.sweep.trial import Trial, describe, walk
+
+TUNE_ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+@dataclass
+class Invocation:
+    """What one launch did. Failures are keyed by the trial's position."""
+
+    computed: dict[str, str] = field(default_factory=dict)
+    status: Status = field(default_factory=Status)
+    failures: dict[int, Failure] = field(default_factory=dict)
+    interrupted: bool = False
+
+
+def _run_trial(
+    config: dict[str, int], trials: Sequence[Trial], store: Store, coordinator: Any
+) -> dict[str, Any]:
+    number = config["trial"]
+    runner = Runner(store, lambda steps: answer(coordinator.provide.remote(steps)))
+    result = asyncio.run(
+        walk(trials[number], runner, lambda stage: coordinator.reached.remote(number, stage))
+    )
+    return {"failure": result.failure and asdict(result.failure)}
+
+
+def launch(
+    trials: Sequence[Trial], store: Store, hardware: Hardware, resources: ResourceSettings, progress: Progress
+) -> Invocation:
+    os.environ.update(TUNE_ENVIRONMENT)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    scratch = store.root / "drafts" / f"launch-{uuid.uuid4().hex}"
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    coordinator = spawn(Coordinator, store, hardware, resources, scratch, scheduling_strategy=here)
+    # Enough trials to keep the devices busy and their swaps rare; each is a process.
+    at_once = min(64, max(16, 8 * hardware.gpus)) if hardware.gpus else 4
+    trainable = tune.with_parameters(_run_trial, trials=trials, store=store, coordinator=coordinator)
+    tuner = tune.Tuner(
+        tune.with_resources(trainable, {"cpu": SLIVER}),
+        param_space={"trial": tune.grid_search(range(len(trials)))},
+        tune_config=tune.TuneConfig(max_concurrent_trials=at_once, reuse_actors=True),
+        run_config=tune.RunConfig(
+            name="tune",
+            storage_path=str(scratch),
+            verbose=0,
+            failure_config=tune.FailureConfig(max_failures=2),
+        ),
+    )
+    invocation = Invocation()
+    try:
+        await_room("the trials", [{"CPU": SLIVER}], resources.wait_seconds)
+        with progress.following(lambda: ray.get(coordinator.status.remote())):
+            for result in tuner.fit():
+                if result.error:
+                    invocation.failures[result.config["trial"]] = describe(result.error)
+                elif failure := result.metrics["failure"]:
+                    invocation.failures[result.config["trial"]] = Failure(**failure)
+    except KeyboardInterrupt:
+        invocation.interrupted = True
+    finally:
+        with suppress(RayError):
+            invocation.status = ray.get(coordinator.status.remote(), timeout=10)
+            invocation.computed = ray.get(coordinator.computed.remote(), timeout=10)
+            ray.get(coordinator.close.remote(), timeout=1 if invocation.interrupted else 30)
+        ray.kill(coordinator)
+        shutil.rmtree(scratch, ignore_errors=True)
+    return invocation

@@ -1,0 +1,89 @@
+"""Everything that can be known to go wrong is found here, before any work."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from hamo.core.errors import InputError, StoreError
+from hamo.core.records import Backbone, EngineKind, Precision, Served
+from hamo.methods import METHODS
+from hamo.rollout.renderer import load_renderer
+from hamo.runtime.resources import Hardware
+from hamo.steps.settings import Settings
+from hamo.steps.steps import Models
+from hamo.store.store import Store
+from hamo.sweep.checkpoints import Checkpoints, language_model_config
+from hamo.sweep.schema import StudySettings
+
+STORE = "_store"
+
+
+def open_store(out: str) -> Store:
+    if "://" in out.removeprefix("file://"):
+        raise InputError(f"--out: {out} is not a folder. Give a local folder, or one that all nodes mount.")
+    store = Store(Path(out.removeprefix("file://")).expanduser() / STORE)
+    try:
+        store.prepare()
+    except OSError as error:
+        raise InputError(f"--out: cannot write to {out}: {error.strerror}. Give another folder.") from None
+    except StoreError as error:
+        raise InputError(str(error)) from None
+    return store
+
+
+def allot(hardware: Hardware, study: StudySettings) -> Hardware:
+    """The share of the hardware that the study may use."""
+    gpus = hardware.gpus if study.max_gpus is None else study.max_gpus
+    if gpus > hardware.gpus:
+        raise InputError(
+            f"max_gpus is {gpus}, but there are {hardware.gpus} GPUs. Lower it, or leave it out."
+        )
+    if not hardware.total_cores:
+        raise InputError("The Ray cluster offers no CPU. Start a node with --num-cpus above 0.")
+    workers, devices = study.resources.train_workers, gpus or hardware.cores
+    if workers > devices:
+        raise InputError(
+            f"resources.train_workers is {workers}, but the study has {devices} {'GPUs' if gpus else 'cores'}. Lower it."
+        )
+    return replace(hardware, gpus=gpus)
+
+
+def model_names(settings: Settings) -> dict[str, str]:
+    """The models that an arm loads, by the setting that names each."""
+    roles = METHODS[settings.method].roles
+    names = {"model": settings.model}
+    if "distiller" in roles and settings.cards.outline == "llm":
+        names["cards.model"] = settings.cards.model or settings.model
+    if "embedder" in roles:
+        names["retrieval.embedder"] = settings.retrieval.embedder
+    return names
+
+
+def find_models(settings: Settings, hardware: Hardware, checkpoints: Checkpoints, max_rank: int) -> Models:
+    engine: EngineKind = "vllm" if hardware.gpus else "transformers"
+    precision: Precision = "bfloat16" if hardware.gpus else "float32"
+    engine = engine if settings.engine == "auto" else settings.engine
+    precision = precision if settings.precision == "auto" else settings.precision
+    if engine == "vllm" and not find_spec("vllm"):
+        raise InputError(
+            "vLLM is not installed. Install hamo with its `vllm` extra, or set engine=transformers."
+        )
+    found = {setting: checkpoints.find(setting, name) for setting, name in model_names(settings).items()}
+
+    def served(setting: str, reply_setting: str, reply_tokens: int) -> Served:
+        config = language_model_config(setting, found[setting])
+        load_renderer(found[setting].path)
+        context = min(settings.context, config["max_position_embeddings"])
+        if reply_tokens >= context:
+            raise InputError(
+                f"{reply_setting} leaves no room for a prompt in a context of {context} tokens. Lower it."
+            )
+        return Served(Backbone(found[setting], precision), engine, context, max_rank)
+
+    return Models(
+        backbone=served("model", "eval.max_tokens", settings.eval.max_tokens),
+        distiller=served("cards.model", "cards.max_tokens", settings.cards.max_tokens)
+        if "cards.model" in found
+        else None,
+        embedder=found.get("retrieval.embedder"),
+    )

@@ -1,0 +1,77 @@
+"""Live progress: one line that is redrawn on a terminal, and printed now and then in a log."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+from ray.exceptions import RayError
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from hamo.runtime.coordinator import Status
+
+LOG_SECONDS = 20
+SHOWN = ("experts", "cards", "embeddings", "trainings", "episodes")
+
+
+class Progress:
+    """`stages` gives each trial's number of stages, and `trains` whether they train."""
+
+    def __init__(self, console: Console, stages: Sequence[int], trains: Sequence[bool], devices: int) -> None:
+        self._console = console
+        self._stages = stages
+        self._trains = trains
+        self._devices = devices
+
+    def seconds_left(self, status: Status) -> float | None:
+        """The work in the queues and in the stages still to come, at the rates seen so far."""
+        ahead = [stages - status.learned.get(trial, 0) for trial, stages in enumerate(self._stages)]
+        trainings = sum(count for count, trains in zip(ahead, self._trains, strict=True) if trains)
+        trained, played = status.done.get("trainings", 0), status.done.get("episodes", 0)
+        if not played or (trainings and not trained):
+            return None
+        evaluations = sum(stage + 1 for stage in status.learned.values())
+        episodes = status.asked["episodes"] * (1 + sum(ahead) / max(evaluations, 1)) - played
+        engine, trainer = status.device_seconds.get("engine", 0), status.device_seconds.get("train", 0)
+        return (episodes * engine / played + trainings * trainer / max(trained, 1)) / self._devices
+
+    def line(self, status: Status, elapsed: float) -> str:
+        parts = [f"stages {sum(status.learned.values())}/{sum(self._stages)}"]
+        parts += [
+            f"{work} {status.done.get(work, 0)}/{status.asked[work]}"
+            for work in SHOWN
+            if work in status.asked
+        ]
+        if status.retries:
+            parts.append(f"retries {status.retries}")
+        left = self.seconds_left(status)
+        parts.append(
+            "time left: measuring" if left is None else f"about {timedelta(seconds=round(left))} left"
+        )
+        return f"{timedelta(seconds=round(elapsed))}  {', '.join(parts)}"
+
+    @contextmanager
+    def following(self, poll: Callable[[], Status]) -> Iterator[None]:
+        started, finished = time.monotonic(), threading.Event()
+        interactive = self._console.is_interactive
+
+        def follow(live: Live) -> None:
+            with suppress(RayError):
+                while not finished.wait(1 if interactive else LOG_SECONDS):
+                    line = Text(self.line(poll(), time.monotonic() - started))
+                    if interactive:
+                        live.update(line, refresh=True)
+                    else:
+                        self._console.print(line, soft_wrap=True)
+
+        with Live(console=self._console, auto_refresh=False, transient=True) as live:
+            thread = threading.Thread(target=follow, args=[live], daemon=True)
+            thread.start()
+            try:
+                yield
+            finally:
+                finished.set()
+                thread.join(10)

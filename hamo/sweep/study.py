@@ -1,0 +1,125 @@
+"""Expands a sweep into arms and seeds, and checks what no single value can show."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations, product
+from typing import Any
+
+from hamo.analysis.results import Arm, show
+from hamo.core.errors import InputError
+from hamo.methods import METHODS
+from hamo.steps.settings import Settings
+from hamo.sweep.file import EVERY_ORDER, SweepFile, read_sweep
+from hamo.sweep.schema import StudySettings, build, suggestion
+
+MAX_TRIALS = 10_000
+NAME = re.compile(r"[^\W_][\w .,+=()-]{0,99}")
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    settings: StudySettings
+    seeds: tuple[int, ...]
+    arms: tuple[Arm, ...]
+    reference: str
+
+
+def load_study(reference: str, overrides: Sequence[str] = ()) -> Study:
+    sweep = read_sweep(reference, overrides)
+    settings = build(StudySettings, sweep.values)
+    name = sweep.default_name if settings.name is None else settings.name
+    if not NAME.fullmatch(name):
+        raise InputError(f"name: {name!r} cannot name a folder. Set `name` to letters, digits and - or _.")
+
+    seeds = range(settings.seeds) if isinstance(settings.seeds, int) else settings.seeds
+    _limit(settings.seeds if isinstance(settings.seeds, int) else len(seeds))
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise InputError("seeds: give a count of at least 1, or a list with no seed twice.")
+
+    unvaried = _settings(sweep.values)
+    changes = _design(sweep, settings.design, unvaried, len(seeds))
+    varied = list(dict.fromkeys([*sweep.vary, *(key for arm in sweep.arms.values() for key in arm)]))
+    arms: dict[Settings, str] = {}
+    for change in changes:
+        arm = _settings(sweep.values | change)
+        arms.setdefault(arm, _label(arm, unvaried, sweep.vary))
+    named = [(label, arm) for arm, label in arms.items()]
+    named += [(label, _settings(sweep.values | change)) for label, change in sweep.arms.items()]
+    for label in sweep.arms:
+        # A named arm may restate one that is there already, but not take its name for something else.
+        if len({arm for other, arm in named if other == label}) > 1 or not label.strip():
+            raise InputError(
+                f"arms: the name {label!r} is taken by an arm with other settings. Choose another."
+            )
+    expanded = tuple(
+        Arm(label, arm, {key: _get(arm, key) for key in varied}) for label, arm in dict(named).items()
+    )
+    return Study(name, settings, tuple(seeds), expanded, arms.get(unvaried, expanded[0].name))
+
+
+def _design(sweep: SweepFile, design: str, unvaried: Settings, seeds: int) -> list[dict[str, Any]]:
+    vary = dict(sweep.vary)
+    if vary.get("order") == EVERY_ORDER:
+        positions = range(1, len(unvaried.order) + 1)
+        _limit(math.factorial(len(positions)) * seeds)
+        vary["order"] = list(permutations(positions))
+    counts = [len(values) for values in vary.values()]
+    _limit(seeds * (len(sweep.arms) + (math.prod(counts) if design == "grid" else 1 + sum(counts))))
+    if design == "grid":
+        return [dict(zip(vary, values, strict=True)) for values in product(*vary.values())]
+    return [{}, *({name: value} for name, values in vary.items() for value in values)]
+
+
+def _limit(trials: int) -> None:
+    if trials > MAX_TRIALS:
+        raise InputError(f"The sweep has more than {MAX_TRIALS:,} trials. Vary less, or use fewer seeds.")
+
+
+def _settings(values: Mapping[str, Any]) -> Settings:
+    settings = build(Settings, values)
+    method = settings.method.strip().lower()
+    if method not in METHODS:
+        raise InputError(
+            f"method: there is no method {settings.method!r}.{suggestion(method, METHODS)} "
+            f"Choose from {', '.join(METHODS)}."
+        )
+    if len(set(settings.stream)) < len(settings.stream):
+        raise InputError("stream: a domain is listed twice. To teach one in several stages, set `parts`.")
+    if (
+        settings.release
+        and settings.anchors.select == "all"
+        and method == "hamo"
+        and settings.eval.cards != "none"
+    ):
+        raise InputError("release would delete every card under anchors.select=all. Change one of them.")
+    for domain in settings.stream:
+        settings.domain(domain).check()
+    return replace(settings, method=method, order=_order(settings))
+
+
+def _order(settings: Settings) -> tuple[str, ...]:
+    stages = list(settings.stages())
+    by_position = {str(position): stage for position, stage in enumerate(stages, 1)}
+    order = tuple(by_position.get(str(item), str(item).lower()) for item in settings.order or stages)
+    if sorted(order) != sorted(stages):
+        raise InputError(
+            f"order: {show(settings.order)} must name each stage once, by position or as {', '.join(stages)}. "
+            "To run every order, write `order: all` under `vary`."
+        )
+    return order
+
+
+def _get(settings: Settings, name: str) -> Any:
+    value: Any = settings
+    for part in name.split("."):
+        value = getattr(value, part)
+    return value
+
+
+def _label(arm: Settings, unvaried: Settings, vary: Mapping[str, Any]) -> str:
+    """The method and what else differs from the reference, so a name stays when the sweep grows."""
+    changed = (name for name in sorted(vary) if name != "method" and _get(arm, name) != _get(unvaried, name))
+    return " ".join([arm.method, *(f"{name}={show(_get(arm, name), brief=True)}" for name in changed)])

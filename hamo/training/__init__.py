@@ -1,0 +1,1 @@
+"""Examples, packing, the loss and the one LoRA loop."""

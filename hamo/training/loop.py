@@ -1,0 +1,150 @@
+"""The one LoRA loop. With several workers, each takes some packs of a batch and their gradients are summed."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as distributed
+from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from hamo.core.errors import AdapterError
+from hamo.core.keys import derive_seed
+from hamo.core.records import Backbone, Segment
+from hamo.rollout.backbone import load_backbone
+from hamo.rollout.probe import Probe
+from hamo.training.examples import batches, rate
+from hamo.training.packing import Pack, pack
+from hamo.training.settings import TrainJob, TrainLog, TrainSettings
+
+WEIGHTS = "adapter_model.safetensors"
+PROBE_TOKENS = 48
+CPU_ACTIVATION_BYTES = 6 * 2**30
+
+
+class Trainer:
+    """Keeps one backbone loaded for any number of trainings, and leaves it unchanged after each."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self.backbone = load_backbone(backbone)
+        on_gpu = self.backbone.device.type == "cuda"
+        self._activation_bytes = int(0.8 * torch.cuda.mem_get_info()[0]) if on_gpu else CPU_ACTIVATION_BYTES
+        self._rank, self._workers = 0, 1
+        if distributed.is_initialized():
+            self._rank, self._workers = distributed.get_rank(), distributed.get_world_size()
+
+    def train(self, job: TrainJob, folder: Path) -> TrainLog:
+        """Train, and write the PEFT folder on the first worker."""
+        model = self.attach(job)
+        try:
+            before = _weights(model)
+            log = self._optimise(model, job)
+            after = _weights(model)
+            if all(torch.equal(before[name], after[name]) for name in before):
+                raise AdapterError("Training left the adapter unchanged. Check train.learning_rate.")
+            if self._rank == 0:
+                _config(job).save_pretrained(folder)
+                save_file(after, folder / WEIGHTS, metadata={"format": "pt"})
+                self._probe(model, job.examples[0]).write(folder)
+            return log
+        finally:
+            self.backbone = model.unload()
+
+    def attach(self, job: TrainJob) -> Any:
+        """The backbone with a trainable adapter that holds exactly the parent's weights."""
+        torch.manual_seed(derive_seed(job.seed, "initialise"))  # PEFT takes no generator
+        model = get_peft_model(self.backbone, _config(job))
+        if job.parent is not None:
+            parent = load_file(Path(job.parent.path, WEIGHTS))
+            set_peft_model_state_dict(model, dict(parent))
+            loaded = _weights(model)
+            if loaded.keys() != parent.keys() or not all(torch.equal(loaded[n], parent[n]) for n in parent):
+                self.backbone = model.unload()
+                raise AdapterError(f"Adapter {job.parent.digest[:12]} did not load as the start of training.")
+        return model.train()
+
+    def backward(
+        self, model: Any, batch: Sequence[Segment], settings: TrainSettings, seed: int
+    ) -> tuple[float, int]:
+        """Leave the whole batch's gradient on every worker. Returns its loss and the tokens computed."""
+        # The divisor counts the whole batch, so neither packing nor the number of workers changes the result.
+        divisor = len(batch) if settings.loss == "trajectory" else sum(sum(example.mask) for example in batch)
+        packs = pack(batch, settings.pack_tokens)
+        total = torch.zeros((), device=model.device)
+        for number in range(self._rank, len(packs), self._workers):
+            torch.manual_seed(derive_seed(seed, number))  # dropout belongs to the pack, not to the worker
+            self._checkpoint_if_needed(len(packs[number]))
+            loss = -self._logprobs(model, packs[number]).sum() / divisor
+            loss.backward()  # type: ignore[no-untyped-call]
+            total += loss.detach()
+        if self._workers > 1:
+            for parameter in _trainable(model):
+                parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                distributed.all_reduce(parameter.grad)
+            distributed.all_reduce(total)
+        return float(total), sum(map(len, packs))
+
+    def _optimise(self, model: Any, job: TrainJob) -> TrainLog:
+        settings, parameters = job.train, _trainable(model)
+        optimiser = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay, fused=True)
+        plan = batches(len(job.examples), settings, job.seed)
+        losses, tokens = [], 0
+        for update, indices in enumerate(plan):
+            batch = [job.examples[index] for index in indices]
+            loss, computed = self.backward(model, batch, settings, derive_seed(job.seed, "update", update))
+            norm = float(torch.nn.utils.clip_grad_norm_(parameters, settings.clip))
+            if not math.isfinite(loss + norm):
+                raise AdapterError(
+                    f"The loss was not finite at update {update + 1}. Lower train.learning_rate."
+                )
+            optimiser.param_groups[0]["lr"] = rate(update, len(plan), settings)
+            optimiser.step()
+            optimiser.zero_grad()
+            losses.append(loss)
+            tokens += computed
+        return TrainLog(tuple(losses), tokens)
+
+    def _logprobs(self, model: Any, packed: Pack) -> Tensor:
+        # Adapter weights stay in float32; autocast runs their products in the backbone's precision.
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=self.backbone.dtype == torch.bfloat16):
+            return packed.logprobs(model)
+
+    def _checkpoint_if_needed(self, tokens: int) -> None:
+        """Recomputing activations costs a third more time, so do it only for a pack that would not fit."""
+        config = self.backbone.config
+        per_token = 4 * config.num_hidden_layers * (20 * config.hidden_size + 6 * config.intermediate_size)
+        needed = tokens * per_token > self._activation_bytes
+        if needed and not self.backbone.is_gradient_checkpointing:
+            self.backbone.gradient_checkpointing_enable({"use_reentrant": False})
+            self.backbone.disable_input_require_grads()
+        elif not needed and self.backbone.is_gradient_checkpointing:
+            self.backbone.gradient_checkpointing_disable()
+
+    @torch.no_grad()
+    def _probe(self, model: Any, example: Segment) -> Probe:
+        start = max(0, example.mask.index(True) - PROBE_TOKENS // 2)
+        tokens = example.tokens[start : start + PROBE_TOKENS]
+        everything = Pack.of([Segment(tokens, (False, *[True] * (len(tokens) - 1)))])
+        trained = self._logprobs(model.eval(), everything).tolist()
+        with model.disable_adapter():
+            return Probe(list(tokens), trained, self._logprobs(model, everything).tolist())
+
+
+def _config(job: TrainJob) -> Any:
+    lora = job.lora
+    config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, task_type="CAUSAL_LM")
+    # Set afterwards, since PEFT would make it a set, which is saved in another order by every process.
+    config.target_modules = sorted(set(lora.targets))
+    return config
+
+
+def _trainable(model: Any) -> list[Tensor]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
+def _weights(model: Any) -> dict[str, Tensor]:
+    state = get_peft_model_state_dict(model, save_embedding_layers=False)
+    return {name: weight.detach().to("cpu", copy=True) for name, weight in state.items()}

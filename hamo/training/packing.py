@@ -1,0 +1,74 @@
+"""Several examples in one row with no padding, and with their common opening computed once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hamo.core.records import Segment
+from hamo.rollout.backbone import attend_last
+
+
+@dataclass(frozen=True)
+class Pack:
+    """The row is the `shared` first tokens of all examples, then the rest of each."""
+
+    examples: tuple[Segment, ...]
+    shared: int
+
+    @classmethod
+    def of(cls, examples: Sequence[Segment]) -> "Pack":
+        # Sharing stops before the first position that predicts a supervised token.
+        openings: Any = [example.tokens[: example.mask.index(True) - 1] for example in examples]
+        return cls(tuple(examples), len(commonprefix(openings)) if len(examples) > 1 else 0)
+
+    @property
+    def lengths(self) -> list[int]:
+        # An example's last token is only ever a target.
+        return [self.shared, *(len(example.tokens) - 1 - self.shared for example in self.examples)]
+
+    def __len__(self) -> int:
+        return sum(self.lengths)
+
+    def logprobs(self, model: Any) -> Tensor:
+        """The log-probability of every supervised token, example after example. No other logits are made."""
+        tokens, positions = list(self.examples[0].tokens[: self.shared]), list(range(self.shared))
+        keep, targets = [], []
+        for example in self.examples:
+            for position in range(self.shared, len(example.tokens) - 1):
+                if example.mask[position + 1]:
+                    keep.append(len(tokens))
+                    targets.append(example.tokens[position + 1])
+                tokens.append(example.tokens[position])
+                positions.append(position)
+        logits_1AV = model(
+            input_ids=torch.tensor([tokens], device=model.device),
+            position_ids=torch.tensor([positions], device=model.device),
+            logits_to_keep=torch.tensor(keep, device=model.device),
+            use_cache=False,
+            attend=self._attend,
+        ).logits
+        targets_A = torch.tensor(targets, device=model.device)
+        return -torch.nn.functional.cross_entropy(logits_1AV[0].float(), targets_A, reduction="none")
+
+    def _attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        queries, keys, values = (torch.split(part, self.lengths, dim=2) for part in (query, key, value))
+        outputs = [attend_last(queries[0], keys[0], values[0], scale)] if self.shared else []
+        for own in range(1, len(queries)):
+            seen = (torch.cat([parts[0], parts[own]], dim=2) for parts in (keys, values))
+            outputs.append(attend_last(queries[own], next(seen), next(seen), scale))
+        return torch.cat(outputs, dim=2)
+
+
+def pack(examples: Sequence[Segment], limit: int) -> list[Pack]:
+    """Fill packs up to `limit` tokens; a longer example gets its own. Sorting puts like openings together."""
+    packs: list[Pack] = []
+    for example in sorted(examples, key=lambda example: example.tokens):
+        if packs and len(joined := Pack.of([*packs[-1].examples, example])) <= limit:
+            packs[-1] = joined
+        else:
+            packs.append(Pack.of([example]))
+    return packs

@@ -1,0 +1,12 @@
+# Every part for real, at the smallest size. It proves an installation; its scores mean nothing.
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+method: hamo
+seeds: 1
+stream: [scienceworld]
+parts: 2
+scienceworld.tasks: [lifespan-longest-lived]
+data: {train_per_task: 8, eval_per_task: 2}
+cards.max_tokens: 16
+retrieval.embedder: sentence-transformers/all-MiniLM-L6-v2
+train: {steps: 2, batch_size: 1, learning_rate: 1e-3}
+eval: {max_turns: 8, max_tokens: 8}
