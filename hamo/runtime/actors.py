@@ -53,6 +53,8 @@ def prepare_process(threads: int, gpu: bool) -> None:
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", VLLM_NO_USAGE_STATS="1")
     if not gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # Spinning for work is quick on a core of one's own, but here simulators need the same cores.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     import torch
 
     torch.set_num_threads(threads)

@@ -34,6 +34,7 @@ class Cluster:
         self._embedded = not connected and os.environ.get("RAY_ADDRESS", "local") in ("", "local")
         if self._embedded:
             os.environ.update(QUIET)
+            os.environ.setdefault("MALLOC_ARENA_MAX", "1")  # per-thread arenas fragment under training
             os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
             self.hardware = _this_machine()
         else:

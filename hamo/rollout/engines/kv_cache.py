@@ -55,7 +55,7 @@ class KVCache:
             model.model.layers[0].self_attn.head_dim,
         )
         self._empty = torch.empty(shape, dtype=model.dtype, device=model.device)
-        self.size_tokens = size_bytes // (shape[0] * 2 * shape[2] * shape[4] * model.dtype.itemsize)
+        self.size_tokens: int = size_bytes // (shape[0] * 2 * shape[2] * shape[4] * model.dtype.itemsize)
         self._histories: list[History] = []
 
     def blank(self, adapter: Adapter | None) -> History:

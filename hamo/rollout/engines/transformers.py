@@ -19,7 +19,7 @@ from hamo.rollout.engines.kv_cache import History, KVCache, shared_length
 from hamo.rollout.engines.lora import LoraRouter
 
 PASS_TOKENS = 1024  # new requests join a pass until it is this long
-CPU_CACHE_BYTES = 3 * 2**29
+CPU_CACHE_BYTES = 2**30
 WORTH_WAITING = 16  # a request waits one pass if another is about to encode this many of its tokens
 
 
@@ -52,7 +52,7 @@ class TransformersEngine:
         )
         # The thread count is set per thread, so the model's thread is given the caller's.
         self._thread = ThreadPoolExecutor(
-            1, initializer=torch.set_num_threads, initargs=[torch.get_num_threads()]
+            1, initializer=torch.set_num_threads, initargs=(torch.get_num_threads(),)
         )
         self._waiting: list[_Job] = []
         self._loop: asyncio.Task[None] | None = None
@@ -74,7 +74,7 @@ class TransformersEngine:
             history = self._cache.blank(adapter)
             logits_TV = self._forward([history], [tokens], every_position=True)[:-1]
             targets_T1 = torch.tensor(tokens[1:], device=logits_TV.device)[:, None]
-            return logits_TV.log_softmax(-1).gather(1, targets_T1)[:, 0].tolist()
+            return list(logits_TV.log_softmax(-1).gather(1, targets_T1)[:, 0].tolist())
 
         return await asyncio.wrap_future(self._thread.submit(compute))
 
