@@ -20,9 +20,7 @@ def hamo() -> None:
 @hamo.command()
 @click.argument("sweep")
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option(
-    "--out", default="runs", show_default=True, metavar="DIR", help="Where studies and their store are kept."
-)
+@click.option("--out", default="runs", show_default=True, metavar="DIR", help="Where studies and their store are kept.")
 def run(sweep: str, overrides: tuple[str, ...], out: str) -> None:
     """Run, resume or extend a study.
 
@@ -37,7 +35,7 @@ def run(sweep: str, overrides: tuple[str, ...], out: str) -> None:
 
     from hamo.sweep.run import run_study
 
-    results = run_study(study, out, Console(highlight=False), Console(stderr=True, highlight=False))
+    results = run_study(study, out, Console(highlight=False), Console(file=sys.stderr, highlight=False))
     sys.exit(0 if results.complete else 1)
 
 
@@ -56,9 +54,7 @@ def fetch(sweep: str, overrides: tuple[str, ...]) -> None:
     from hamo.sweep.study import load_study
 
     arms = load_study(sweep, overrides).arms
-    for name, setting in {
-        name: key for arm in arms for key, name in model_names(arm.settings).items()
-    }.items():
+    for name, setting in {name: key for arm in arms for key, name in model_names(arm.settings).items()}.items():
         click.echo(f"{name}: {download(setting, name)}")
 
 

@@ -39,23 +39,15 @@ def _table(results: Results) -> Table:
         arm, scores, seeds = trials[0].arm, estimates(trials), len(trials)
         stages = len(arm.settings.order)
         for domain in arm.settings.stream:
-            earlier = [
-                _mean(scores.get((domain, stage)), seeds) if stage < stages else "" for stage in range(last)
-            ]
+            earlier = [_mean(scores.get((domain, stage)), seeds) if stage < stages else "" for stage in range(last)]
             final = scores.get((domain, stages))
             count = str(seeds) if final and final.n == seeds else f"{final.n if final else 0} of {seeds}"
-            table.add_row(
-                Text(arm.name), domain, count, *earlier, _mean(final, seeds), Text(_interval(final))
-            )
+            table.add_row(Text(arm.name), domain, count, *earlier, _mean(final, seeds), Text(_interval(final)))
     return table
 
 
 def _mean(estimate: Estimate | None, seeds: int) -> str:
-    return (
-        "-"
-        if estimate is None
-        else f"{estimate.mean:.1f}" + ("" if estimate.n == seeds else f" (n={estimate.n})")
-    )
+    return "-" if estimate is None else f"{estimate.mean:.1f}" + ("" if estimate.n == seeds else f" (n={estimate.n})")
 
 
 def _interval(estimate: Estimate | None) -> str:

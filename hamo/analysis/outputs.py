@@ -159,9 +159,7 @@ def _summary(results: Results) -> dict[str, Any]:
 def _arm_summary(results: Results, trials: list[TrialResult]) -> dict[str, Any]:
     return {
         "settings": results.resolved(trials[0].arm),
-        "scores": [
-            {"domain": d, "stage": s, **asdict(estimate)} for (d, s), estimate in estimates(trials).items()
-        ],
+        "scores": [{"domain": d, "stage": s, **asdict(estimate)} for (d, s), estimate in estimates(trials).items()],
         "ceiling": {domain: score for trial in trials for domain, score in trial.ceilings.items()},
         "conduct": conduct(trials),
     }

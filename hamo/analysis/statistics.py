@@ -33,9 +33,7 @@ def estimates(trials: Sequence[TrialResult]) -> dict[tuple[str, int], Estimate]:
     scores = defaultdict(list)
     for trial in trials:
         for evaluation in trial.evaluations:
-            scores[evaluation.domain, evaluation.stage].append(
-                evaluation.score(trial.arm.settings.eval.score)
-            )
+            scores[evaluation.domain, evaluation.stage].append(evaluation.score(trial.arm.settings.eval.score))
     return {place: Estimate.of(values) for place, values in sorted(scores.items())}
 
 
@@ -47,9 +45,7 @@ def conduct(trials: Sequence[TrialResult]) -> dict[str, int]:
             {episode.ending.value: 1},
             episodes=1,
             turns=len(episode.turns),
-            invalid_actions=sum(
-                turn.outcome is not None and not turn.outcome.valid for turn in episode.turns
-            ),
+            invalid_actions=sum(turn.outcome is not None and not turn.outcome.valid for turn in episode.turns),
             cut_off_replies=sum(turn.move.reply.cut_off for turn in episode.turns),
         )
     return dict(counts)

@@ -17,9 +17,7 @@ TIMEOUT_S = 30
 
 @dataclass(frozen=True)
 class WandbSettings:
-    project: str | None = setting(
-        None, "The W&B project to upload to. Without one, runs stay offline.", min_length=1
-    )
+    project: str | None = setting(None, "The W&B project to upload to. Without one, runs stay offline.", min_length=1)
     entity: str | None = setting(None, "The W&B user or team.", min_length=1)
 
 

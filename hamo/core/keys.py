@@ -13,9 +13,7 @@ UNKEYED = {"keyed": False}
 def _fields(value: Any) -> dict[str, Any]:
     if not dataclasses.is_dataclass(value):
         raise TypeError(f"{type(value).__name__} has no stable encoding, so it cannot be part of a key")
-    keyed = {
-        f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.metadata.get("keyed", True)
-    }
+    keyed = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.metadata.get("keyed", True)}
     return {type(value).__name__: keyed}
 
 

@@ -98,9 +98,7 @@ class ScienceWorldSettings:
     def check(self) -> None:
         for kind in self.tasks:
             if kind not in KINDS:
-                raise InputError(
-                    f"scienceworld.tasks: there is no task {kind!r}. Choose from {', '.join(KINDS)}."
-                )
+                raise InputError(f"scienceworld.tasks: there is no task {kind!r}. Choose from {', '.join(KINDS)}.")
         find_java()
 
 
@@ -151,9 +149,7 @@ class ScienceWorldSimulator:
                 return_proc=True,
             )
         except (OSError, ValueError) as error:
-            raise InfrastructureError(
-                f"Java did not start; check that `{find_java()} -version` works."
-            ) from error
+            raise InfrastructureError(f"Java did not start; check that `{find_java()} -version` works.") from error
         parameters = GatewayParameters(port=port, auth_token=token.decode(), read_timeout=CALL_DEADLINE_S)
         self._gateway = JavaGateway(gateway_parameters=parameters)
         with _failures():

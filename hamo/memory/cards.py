@@ -25,9 +25,7 @@ CARD_FIELDS = ("task", "outline", "observation")
 
 @dataclass(frozen=True)
 class CardSettings:
-    outline: Literal["llm", "actions"] = setting(
-        "llm", "Have a model write the outline, or list the raw actions."
-    )
+    outline: Literal["llm", "actions"] = setting("llm", "Have a model write the outline, or list the raw actions.")
     model: str | None = setting(None, "The model that writes outlines. The default is the frozen backbone.")
     rules: str = setting(DISTILLER_RULES, "That model's system message.")
     prompt: str = setting(

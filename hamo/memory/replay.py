@@ -13,9 +13,7 @@ from hamo.core.settings import setting
 
 @dataclass(frozen=True)
 class ReplaySettings:
-    ratio: float = setting(
-        1.0, "Replayed trajectories per anchor, rounded up and capped by the pool.", ge=0, le=10**6
-    )
+    ratio: float = setting(1.0, "Replayed trajectories per anchor, rounded up and capped by the pool.", ge=0, le=10**6)
     sampler: Literal["stage", "uniform"] = setting(
         "stage", "Split the sample evenly over earlier stages, or draw it from the whole pool."
     )
@@ -31,6 +29,4 @@ def sample_replay(
     queue = [trajectory for trajectory in chain(*zip_longest(*shuffled)) if trajectory is not None]
     if settings.sampler == "uniform":
         rng.shuffle(queue)
-    return sorted(
-        queue[: math.ceil(round(settings.ratio * anchors, 9))], key=lambda trajectory: trajectory.id
-    )
+    return sorted(queue[: math.ceil(round(settings.ratio * anchors, 9))], key=lambda trajectory: trajectory.id)

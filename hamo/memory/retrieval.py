@@ -25,9 +25,7 @@ class RetrievalSettings:
         "The text embedded for a card. The embedder cuts long texts at the end.",
         placeholders=CARD_FIELDS,
     )
-    query: str = setting(
-        "{task}\n{observation}", "The text embedded for a task.", placeholders=("task", "observation")
-    )
+    query: str = setting("{task}\n{observation}", "The text embedded for a task.", placeholders=("task", "observation"))
 
 
 def nearest(keys_ND: Vectors, queries_QD: Vectors, k: int, own: Sequence[int | None]) -> list[list[int]]:
@@ -51,12 +49,8 @@ def nearest(keys_ND: Vectors, queries_QD: Vectors, k: int, own: Sequence[int | N
             if width < len(members) and rough_W[-1] >= rough_W[k] - FAISS_ERROR:
                 unsettled.append(query)  # a tie may go on beyond these candidates
                 continue
-            exact_W = (
-                (distinct_MD[candidates_W].astype(np.float64) * queries_QD[query]).sum(1).round(DECIMALS)
-            )
-            ranked = sorted(
-                (-s, row) for s, c in zip(exact_W, candidates_W, strict=True) for row in members[c]
-            )
+            exact_W = (distinct_MD[candidates_W].astype(np.float64) * queries_QD[query]).sum(1).round(DECIMALS)
+            ranked = sorted((-s, row) for s, c in zip(exact_W, candidates_W, strict=True) for row in members[c])
             found[query] = [row for _, row in ranked if row != own[query]][:k]
         open_queries, width = unsettled, width * 4
     return found
@@ -70,9 +64,7 @@ class Memory:
     vectors: Vectors = field(default_factory=lambda: np.empty((0, 0), np.float32))
 
     def __add__(self, other: "Memory") -> "Memory":
-        latest = {
-            card.id: (card, v) for m in (self, other) for card, v in zip(m.cards, m.vectors, strict=True)
-        }
+        latest = {card.id: (card, v) for m in (self, other) for card, v in zip(m.cards, m.vectors, strict=True)}
         rows = [latest[card_id] for card_id in sorted(latest)]
         return Memory(tuple(card for card, _ in rows), np.array([vector for _, vector in rows], np.float32))
 

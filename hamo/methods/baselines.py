@@ -22,9 +22,7 @@ class Base:
     async def learn(self, state: None, stage: Stage, steps: Steps) -> None:
         return None
 
-    async def agents(
-        self, state: None, domain: str, openings: Sequence[Opening], steps: Steps
-    ) -> Sequence[Agent]:
+    async def agents(self, state: None, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
         return [chat_agent(steps.settings, domain)] * len(openings)
 
 
@@ -42,9 +40,7 @@ class HarnessOnly:
         steps.note_memory(memory)
         return memory
 
-    async def agents(
-        self, state: Memory, domain: str, openings: Sequence[Opening], steps: Steps
-    ) -> Sequence[Agent]:
+    async def agents(self, state: Memory, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
         return await informed_agents(None, state, domain, openings, steps)
 
 

@@ -46,7 +46,5 @@ class Hamo:
         steps.note_memory(memory)
         return HamoState(memory, (*state.pool, trajectories), adapter)
 
-    async def agents(
-        self, state: HamoState, domain: str, openings: Sequence[Opening], steps: Steps
-    ) -> Sequence[Agent]:
+    async def agents(self, state: HamoState, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
         return await informed_agents(state.adapter, state.memory, domain, openings, steps)

@@ -26,7 +26,5 @@ class Method(Protocol[State]):
 
     async def learn(self, state: State, stage: Stage, steps: Steps) -> State: ...
 
-    async def agents(
-        self, state: State, domain: str, openings: Sequence[Opening], steps: Steps
-    ) -> Sequence[Agent]:
+    async def agents(self, state: State, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
         """An agent for each task, given only what it shows before the first action."""

@@ -36,8 +36,7 @@ async def conditioned(trajectories: Sequence[Trajectory], memory: Memory, steps:
     if settings.conditioning == "self":
         own = {card.id: [card] for card in memory.cards}  # a released card is gone, so its nearest stand in
         found = [
-            (own.get(t.id, []) + cards)[: settings.retrieval.k]
-            for t, cards in zip(trajectories, found, strict=True)
+            (own.get(t.id, []) + cards)[: settings.retrieval.k] for t, cards in zip(trajectories, found, strict=True)
         ]
     steps.notes["examples_without_card"] = sum(not cards for cards in found)
     return [

@@ -4,9 +4,10 @@ All of a decoder but attention works token by token, so only attention has to kn
 The caller passes `attend=` to the model's forward, and every attention layer delegates to it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
@@ -52,8 +53,14 @@ def attend_last(query_1HQD: Tensor, key_1KTD: Tensor, value_1KTD: Tensor, scale:
     if queries == 1:
         # One token sees everything, so the query heads that share a key head can pose as its queries.
         grouped = query_1HQD.reshape(1, key_1KTD.shape[1], -1, width)
-        return scaled_dot_product_attention(grouped, key_1KTD, value_1KTD, scale=scale).reshape(
-            1, heads, 1, width
-        )
+        return scaled_dot_product_attention(grouped, key_1KTD, value_1KTD, scale=scale).reshape(1, heads, 1, width)
     mask = causal_lower_right(queries, key_1KTD.shape[2])
     return scaled_dot_product_attention(query_1HQD, key_1KTD, value_1KTD, mask, scale=scale, enable_gqa=True)
+
+
+def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
+    """The length of the common prefix."""
+    length = min(len(a), len(b))
+    if tuple(a[:length]) == tuple(b[:length]):
+        return length
+    return int(np.argmax(np.not_equal(a[:length], b[:length])))

@@ -27,9 +27,7 @@ async def play(rollout: Rollout, world: World, generate: Generate) -> Episode:
     """Play one episode. Infrastructure failures are raised: they are never an ending."""
     renderer = load_renderer(rollout.served.backbone.checkpoint.path)
     agent = rollout.agent
-    model = Transcript(
-        generate, renderer, rollout.served.context, agent.adapter, rollout.decoding, rollout.seed
-    )
+    model = Transcript(generate, renderer, rollout.served.context, agent.adapter, rollout.decoding, rollout.seed)
     opening = await world.reset(rollout.task)
     player = agent.start(opening)
     turns: list[Turn] = []
@@ -49,6 +47,4 @@ async def play(rollout: Rollout, world: World, generate: Generate) -> Episode:
         turns.append(Turn(move, outcome))
     scores = Scores.of([opening.score, *(turn.outcome.score for turn in turns if turn.outcome)])
     ending = ending or Ending.TURN_LIMIT
-    return Episode(
-        rollout.task, ending, scores, tuple(turns), agent.cards, model.usage, tuple(model.segments)
-    )
+    return Episode(rollout.task, ending, scores, tuple(turns), agent.cards, model.usage, tuple(model.segments))

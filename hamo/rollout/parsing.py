@@ -13,7 +13,8 @@ _JSON_FIELD = re.compile(r'"action"\s*:\s*"([^"]*)"', re.IGNORECASE)
 _LABELLED = re.compile(r"\b(?:action|command)(?: \d+| is)?[*_]*:[*_]*\s*(.*)", re.IGNORECASE)
 _QUOTED = re.compile(r'`([^`\n]+)`|"([^"\n]+)"|\*\*([^*\n]+)\*\*')
 _BULLET = re.compile(r"^(?:[>#•-]+\s*|\d+[.)]\s+)")
-_SENTENCE_END = re.compile(r"[.!]\s")
+_SENTENCE_END = re.compile(r"[.!:]\s")
+_REASON = re.compile(r" \((?:to|so|because) .*")
 _DECORATION = " \t*_`\"'“”.!"
 
 
@@ -42,5 +43,5 @@ def _verb(text: str) -> str:
 
 
 def _cleaned(candidates: Iterable[str]) -> list[str]:
-    firsts = (_SENTENCE_END.split(_BULLET.sub("", text.strip()))[0] for text in candidates)
+    firsts = (_SENTENCE_END.split(_REASON.sub("", _BULLET.sub("", text.strip())))[0] for text in candidates)
     return [text for first in firsts if (text := " ".join(first.strip(_DECORATION).split()))]

@@ -25,9 +25,7 @@ class Renderer:
         def template(*messages: Message) -> str:
             chat = [{"role": message.role, "content": message.content} for message in messages]
             return str(
-                tokenizer.apply_chat_template(
-                    chat, tokenize=False, add_generation_prompt=True, enable_thinking=False
-                )
+                tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True, enable_thinking=False)
             )
 
         def markup(text: str) -> list[int]:

@@ -38,9 +38,7 @@ class Transcript:
             past, given = Segment((), ()), self.renderer.prompt(messages)
         prompt = (*past.tokens, *given)
         if len(prompt) + decoding.max_tokens > self.context:
-            raise PromptTooLong(
-                f"a prompt of {len(prompt)} tokens and its reply exceed {self.context} tokens"
-            )
+            raise PromptTooLong(f"a prompt of {len(prompt)} tokens and its reply exceed {self.context} tokens")
 
         seed = derive_seed(self.seed, self._calls)
         self._calls += 1

@@ -13,9 +13,7 @@ from hamo.core.errors import HamoError, InfrastructureError, ResourceError
 
 T = TypeVar("T")
 
-SLIVER = (
-    0.01  # of a CPU, for Tune trials and Train workers: both refuse zero, and the scheduler does the sharing
-)
+SLIVER = 0.01  # of a CPU, for Tune trials and Train workers: both refuse zero, and the scheduler does the sharing
 
 
 async def answer(call: Awaitable[T]) -> T:
@@ -37,12 +35,10 @@ def await_room(purpose: str, bundles: list[dict[str, float]], seconds: float) ->
         if not group.wait(seconds):
             free = ray.available_resources()
             shortage = ", ".join(
-                f"{sum(b[name] for b in bundles):g} {name} with {free.get(name, 0):g} free"
-                for name in bundles[0]
+                f"{sum(b[name] for b in bundles):g} {name} with {free.get(name, 0):g} free" for name in bundles[0]
             )
             raise ResourceError(
-                f"Waited {seconds:g} s for {purpose}: it needs {shortage}. "
-                "Free some, or raise resources.wait_seconds."
+                f"Waited {seconds:g} s for {purpose}: it needs {shortage}. Free some, or raise resources.wait_seconds."
             )
     finally:
         remove_placement_group(group)

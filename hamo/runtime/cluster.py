@@ -7,9 +7,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from pathlib import Path
 from typing import Any
 from unittest import mock
+
+import psutil
 
 from hamo.core.errors import InputError
 from hamo.runtime.resources import Hardware
@@ -41,12 +44,21 @@ class Cluster:
             self.hardware = _join(connected)
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, log: Path) -> Iterator[None]:
+        """Whatever Ray prints meanwhile goes to `log`: some of it has no switch."""
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            log.open("w", buffering=1) as stream,
+            redirect_stdout(stream),
+            redirect_stderr(stream),
+            self._embed() if self._embedded else nullcontext(),
+        ):
+            yield
+
+    @contextmanager
+    def _embed(self) -> Iterator[None]:
         import ray
 
-        if not self._embedded:
-            yield
-            return
         try:
             # The API server asks cloud metadata addresses where it runs, and has no switch for that.
             with mock.patch("ray._private.node.Node.start_api_server"):
@@ -77,8 +89,6 @@ def _this_machine() -> Hardware:
         gpus = sum(line.startswith("GPU ") for line in listing.splitlines())
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         gpus = min(gpus, sum(name.strip() not in ("", "-1") for name in visible.split(",")))
-    import psutil
-
     allowed = len(psutil.Process().cpu_affinity()) if sys.platform == "linux" else psutil.cpu_count()
     cores = max(1, min(allowed, int(get_num_cpus(override_docker_cpu_warning=True))))
     return Hardware(gpus, cores, cores)
@@ -96,6 +106,4 @@ def _join(connected: bool) -> Hardware:
                 "Check the address and RAY_AUTH_TOKEN, or unset RAY_ADDRESS to run on this machine."
             ) from None
     cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-    return Hardware(
-        int(ray.cluster_resources().get("GPU", 0)), min(filter(None, cores), default=0), sum(cores)
-    )
+    return Hardware(int(ray.cluster_resources().get("GPU", 0)), min(filter(None, cores), default=0), sum(cores))

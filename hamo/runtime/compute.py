@@ -68,9 +68,7 @@ class RayCompute:
         return await self._retry("cards", attempt)
 
     async def embed(self, embedder: Checkpoint, text: str) -> bytes:
-        start = partial(
-            embedders.start_embedder, embedder, max(1, min(EMBEDDER_THREADS, self._hardware.cores // 2))
-        )
+        start = partial(embedders.start_embedder, embedder, max(1, min(EMBEDDER_THREADS, self._hardware.cores // 2)))
         most = max(1, self._hardware.total_cores // (2 * EMBEDDER_THREADS))
         pool = Pool("embed", embedder, start, slots=embedders.QUEUE, max_workers=most)
 
@@ -113,9 +111,7 @@ class RayCompute:
 
     def _engines(self, served: Served) -> Pool[EngineWorker]:
         episodes = self._resources.episodes or (64 if self._gpu else 12)
-        start = partial(
-            start_engine, served, episodes, self._threads, self._gpu, self._resources.wait_seconds
-        )
+        start = partial(start_engine, served, episodes, self._threads, self._gpu, self._resources.wait_seconds)
         return Pool("engine", served, start, slots=episodes, devices=1)
 
     def _worlds(self, environment: Environment) -> Pool[ActorWorker]:

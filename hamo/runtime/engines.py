@@ -63,9 +63,7 @@ class EngineWorker(ActorWorker):
         self._typical += (length - self._typical) / 8
 
 
-async def start_engine(
-    served: Served, episodes: int, threads: int, gpu: bool, wait_seconds: float
-) -> EngineWorker:
+async def start_engine(served: Served, episodes: int, threads: int, gpu: bool, wait_seconds: float) -> EngineWorker:
     if gpu:
         await asyncio.to_thread(await_room, "an engine", [{"GPU": 1}], wait_seconds)
     handle = spawn(EngineActor, num_gpus=int(gpu))

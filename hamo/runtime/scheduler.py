@@ -8,7 +8,7 @@ import asyncio
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
@@ -34,7 +34,7 @@ class Pool(Generic[W]):
     """Interchangeable workers. Each needs `devices` devices, all at once, and should offer about `slots`."""
 
     role: str
-    serves: Hashable
+    serves: object
     start: Callable[[], Awaitable[W]] = field(compare=False)
     slots: int = 1
     devices: int = 0
@@ -52,6 +52,15 @@ class _Member:
     @property
     def ready(self) -> bool:
         return self.worker is not None and self.held == self.pool.devices
+
+    @property
+    def parked(self) -> bool:
+        """Loaded, but without its device."""
+        return self.worker is not None and not self.ready
+
+    @property
+    def idle_for(self) -> float:
+        return 0 if self.leases or self.worker is None else time.monotonic() - self.since
 
 
 Queue = deque["asyncio.Future[_Member]"]
@@ -94,9 +103,6 @@ class Scheduler:
         finally:
             self._count(member, -1)
             self._dispatch()
-            if not member.leases:
-                for delay in (self._linger, self._idle_limit):
-                    asyncio.get_running_loop().call_later(delay + 0.01, self._dispatch)
 
     async def close(self) -> None:
         for member in list(self._members):
@@ -106,86 +112,85 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         self._grant(urgent=True)
-        draining = self._grow(urgent=True)
-        self._grant(urgent=False, skip=draining or ())
-        self._grow(urgent=False, blocked=draining is not None)
-        self._grant(urgent=False, skip=draining or ())
+        short = self._grow(urgent=True)
+        draining = self._reclaim(short, urgent=True)
+        self._grant(urgent=False, skip=draining)
+        if not short:  # else freed devices are kept, so that a request for several is met whole
+            self._reclaim(self._grow(urgent=False), urgent=False)
         for member in list(self._members):
-            if member.held and not self._resident and self._idle_for(member) > self._idle_limit:
+            if member.held and not self._resident and member.idle_for > self._idle_limit:
                 self._stop(member)
 
-    def _grant(self, urgent: bool, skip: tuple[_Member, ...] = ()) -> None:
+    def _grant(self, urgent: bool, skip: Collection[_Member] = ()) -> None:
         for member in self._members:
             queue = self._queues[urgent][member.pool]
             while queue and member.ready and member not in skip and member.leases < member.worker.slots:
                 self._count(member, +1)
                 queue.popleft().set_result(member)
 
-    def _grow(self, urgent: bool, blocked: bool = False) -> tuple[_Member, ...] | None:
-        """Add the workers that the queues need. If devices are short, return the workers that must drain."""
+    def _grow(self, urgent: bool) -> int:
+        """Wake or start the workers that the queues need, and return how many devices they still need."""
         short = 0
         for pool, queue in list(self._queues[urgent].items()):
-            if not queue:
-                continue
-            members = [member for member in self._members if member.pool == pool]
-            if self._resident and not members:
-                self._start(pool, held=0)  # loading needs no device, so others work meanwhile
-                continue
-            awake = [member for member in members if member.held == pool.devices or member.worker is None]
-            starting = sum(member.worker is None for member in awake)
-            most = min(
-                pool.max_workers,
-                self._caps.get(pool, math.inf),
-                self._devices // pool.devices if pool.devices else math.inf,
-            )
-            for _ in range(int(min(math.ceil(len(queue) / pool.slots) - starting, most - len(awake)))):
-                if pool.devices and (blocked or short or self._free < pool.devices):
+            for _ in range(self._wanted(pool, len(queue))):
+                members = [member for member in self._members if member.pool == pool]
+                if self._resident and not members:
+                    self._start(pool, held=0)  # loading needs no device, so others work meanwhile
+                elif pool.devices and (short or self._free < pool.devices):
                     short += pool.devices
-                elif parked := next((m for m in members if not m.ready and m.worker is not None), None):
+                elif parked := next((member for member in members if member.parked), None):
                     parked.held = pool.devices
                     self._grant(urgent)
                 else:
                     self._start(pool, held=pool.devices)
-        return self._reclaim(short - self._free - self._returning, urgent) if short and not blocked else None
+        return short
 
-    def _reclaim(self, devices: int, urgent: bool) -> tuple[_Member, ...]:
+    def _wanted(self, pool: Pool[Any], waiting: int) -> int:
+        awake = [member for member in self._members if member.pool == pool and not member.parked]
+        starting = sum(member.worker is None for member in awake)
+        most = min(pool.max_workers, self._caps.get(pool, math.inf))
+        if pool.devices:
+            most = min(most, self._devices // pool.devices)
+        return int(min(math.ceil(waiting / pool.slots) - starting, most - len(awake)))
+
+    def _reclaim(self, short: int, urgent: bool) -> list[_Member]:
+        """Take devices from pools with no work of this urgency. Returns the workers that must finish first."""
+        missing = short - self._free - self._returning
         others = [m for m in self._members if m.held and m.ready and not self._queues[urgent][m.pool]]
         draining = []
         for member in sorted(others, key=lambda member: member.leases):
-            if devices <= 0:
+            if missing <= 0:
                 break
-            devices -= member.held
-            if member.leases or (not urgent and self._idle_for(member) < self._linger):
+            missing -= member.held
+            if member.leases or (not urgent and member.idle_for < self._linger):
                 draining.append(member)
             elif self._resident:
                 member.held = 0
                 asyncio.get_running_loop().call_soon(self._dispatch)
             else:
                 self._stop(member)
-        return tuple(draining)
+        return draining
 
     def _start(self, pool: Pool[Any], held: int) -> None:
-        if pool.devices:  # one parked backbone per role is enough
-            for parked in [m for m in self._members if m.pool.role == pool.role and m.worker and not m.held]:
-                if not any(queues[parked.pool] for queues in self._queues.values()):
-                    self._stop(parked)
+        for other in list(self._members):  # parked backbones would otherwise pile up in memory
+            unwanted = not any(queues[other.pool] for queues in self._queues.values())
+            if other.parked and other.pool.role == pool.role and unwanted:
+                self._stop(other)
         member = _Member(pool, held)
         self._members.append(member)
 
         async def start() -> None:
             try:
                 member.worker = await pool.start()
-                member.since = time.monotonic()
-                for delay in (self._linger, self._idle_limit):
-                    asyncio.get_running_loop().call_later(delay + 0.01, self._dispatch)
+                self._count(member, 0)
             except Exception as error:
                 self._members.remove(member)
                 if others := sum(other.pool == pool for other in self._members):
                     self._caps[pool] = others  # make do with those
-                else:
-                    for queues in self._queues.values():
-                        while queues[pool]:
-                            queues[pool].popleft().set_exception(error)
+                    return
+                for queues in self._queues.values():
+                    while queues[pool]:
+                        queues[pool].popleft().set_exception(error)
 
         self._spawn(start(), "start")
 
@@ -215,9 +220,9 @@ class Scheduler:
             self.busy_seconds[member.pool.role] += (now - member.since) * member.pool.devices
         member.leases += change
         member.since = now
-
-    def _idle_for(self, member: _Member) -> float:
-        return 0 if member.leases or member.worker is None else time.monotonic() - member.since
+        if member.pool.devices and not member.leases:
+            for delay in (self._linger, self._idle_limit):
+                asyncio.get_running_loop().call_later(delay + 0.01, self._dispatch)
 
     @property
     def _free(self) -> int:

@@ -137,9 +137,7 @@ class Train(Step[Trained]):
         with store.draft_folder() as folder:
             log = await compute.train(job, folder)
             digest = await asyncio.to_thread(store.keep_folder, folder)
-        shortened = sum(
-            kept is not None and kept != example for kept, example in zip(fitted, whole, strict=True)
-        )
+        shortened = sum(kept is not None and kept != example for kept, example in zip(fitted, whole, strict=True))
         return Trained(digest, log, shortened, len(whole) - len(examples))
 
     def cost(self, output: Trained) -> Mapping[str, int]:

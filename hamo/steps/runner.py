@@ -68,9 +68,7 @@ class Runner:
                     self._accept(key, step, content)
         if missing:
             if self._provider is None:
-                raise NotStored(
-                    f"A step of the kind {next(iter(missing.values())).kind!r} is not computed yet."
-                )
+                raise NotStored(f"A step of the kind {next(iter(missing.values())).kind!r} is not computed yet.")
             contents = await self._provider(list(missing.values()))
             for (key, step), content in zip(missing.items(), contents, strict=True):
                 self._accept(key, step, content)

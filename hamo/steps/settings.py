@@ -43,9 +43,7 @@ class PromptSettings:
 @dataclass(frozen=True)
 class EvalSettings:
     split: Literal["test", "dev"] = setting("test", "The evaluated split. Tune settings on dev.")
-    cards: Literal["retrieved", "none"] = setting(
-        "retrieved", "Whether a method with a memory uses it in testing."
-    )
+    cards: Literal["retrieved", "none"] = setting("retrieved", "Whether a method with a memory uses it in testing.")
     temperature: float = setting(0.7, "The sampling temperature; 0 is greedy.", ge=0, le=2)
     top_p: float = setting(1.0, "Nucleus sampling; 1 keeps every token.", gt=0, le=1)
     top_k: int = setting(0, "Top-k sampling; 0 keeps every token.", ge=0)
@@ -65,9 +63,7 @@ class Settings:
     method: str = setting("hamo", "`hamo`, `base`, `harness_only` or `model_only`.")
     model: str = setting("Qwen/Qwen3-8B", "The backbone: a Hugging Face name or a folder.", min_length=1)
     engine: Literal["auto"] | EngineKind = setting("auto", "`auto` is vLLM on GPUs and transformers without.")
-    precision: Literal["auto"] | Precision = setting(
-        "auto", "`auto` is bfloat16 on GPUs and float32 without."
-    )
+    precision: Literal["auto"] | Precision = setting("auto", "`auto` is bfloat16 on GPUs and float32 without.")
     context: int = setting(
         16_384,
         "Tokens per prompt and reply, capped at the model's limit. Beyond it the oldest turns go.",

@@ -69,15 +69,11 @@ class Steps:
         plays = await self.expert_plays(domain, tasks)
         won = [play for play in plays if play.won]
         if not won:
-            raise MethodError(
-                f"The expert wins none of the {len(tasks)} {domain} tasks of stage {self.stage}."
-            )
+            raise MethodError(f"The expert wins none of the {len(tasks)} {domain} tasks of stage {self.stage}.")
         self.notes["demonstrations"] = {
             "kept": len(won),
             "lost": [play.id for play in plays if not play.won],
-            "over_turn_limit": [
-                play.id for play in won if len(play.exchanges) > self.settings.eval.max_turns
-            ],
+            "over_turn_limit": [play.id for play in won if len(play.exchanges) > self.settings.eval.max_turns],
         }
         return won
 
@@ -89,9 +85,7 @@ class Steps:
             outlines = [answer.reply.text for answer in answers]
         else:
             outlines = [list_actions(trajectory) for trajectory in trajectories]
-        cards = [
-            Card.of(trajectory, outline) for trajectory, outline in zip(trajectories, outlines, strict=True)
-        ]
+        cards = [Card.of(trajectory, outline) for trajectory, outline in zip(trajectories, outlines, strict=True)]
         vectors = await self.embed([card.text(self.settings.retrieval.key) for card in cards])
         return Memory() + Memory(tuple(cards), vectors)
 
@@ -103,9 +97,7 @@ class Steps:
     async def retrieve(self, memory: Memory, openings: Sequence[Opening]) -> list[list[Card]]:
         """The nearest cards to each opening. A task never gets its own."""
         retrieval = self.settings.retrieval
-        queries = await self.embed(
-            [retrieval.query.format(task=o.goal, observation=o.observation) for o in openings]
-        )
+        queries = await self.embed([retrieval.query.format(task=o.goal, observation=o.observation) for o in openings])
         return memory.search(queries, retrieval.k, exclude=[opening.task.id for opening in openings])
 
     async def train(self, parent: Adapter | None, dialogues: Sequence[Dialogue]) -> Adapter:
@@ -123,9 +115,7 @@ class Steps:
         }
         return Adapter(trained.digest, str(self.runner.store.folder(trained.digest)))
 
-    async def evaluate(
-        self, domain: str, tasks: Sequence[Task], agents: Sequence[Agent]
-    ) -> list[list[Episode]]:
+    async def evaluate(self, domain: str, tasks: Sequence[Task], agents: Sequence[Agent]) -> list[list[Episode]]:
         """Each task's agent plays it once per repeat. Seeds leave out the stage, so an unchanged agent is not rerun."""
         environment, settings = self.settings.domain(domain).environment(), self.settings.eval
         chunks = []
@@ -168,8 +158,6 @@ class Steps:
         )
         too_long = [t for t, answer in zip(trajectories, answers, strict=True) if answer is None]
         if too_long and not answer_chars:
-            raise MethodError(
-                f"{too_long[0].id} is too long to outline. Raise context, or use cards.outline=actions."
-            )
+            raise MethodError(f"{too_long[0].id} is too long to outline. Raise context, or use cards.outline=actions.")
         again = iter(await self._outlines(too_long, answer_chars // 2) if too_long else [])
         return [answer or next(again) for answer in answers]

@@ -32,15 +32,11 @@ def deal(tasks: Sequence[Task], parts: int, seed: int) -> list[tuple[Task, ...]]
 
 async def list_stages(runner: Runner, settings: Settings, seed: int) -> list[Stage]:
     """The stages in the order taught. The replicate's seed draws the parts; the order does not."""
-    dealt = {}
+    dealt: dict[str, list[tuple[Task, ...]]] = {}
     for domain in settings.stream:
         tasks = await list_tasks(runner, settings, domain, "train")
         if len(tasks) < settings.parts:
-            raise MethodError(
-                f"{domain} has {len(tasks)} training tasks for {settings.parts} parts. Lower parts."
-            )
+            raise MethodError(f"{domain} has {len(tasks)} training tasks for {settings.parts} parts. Lower parts.")
         dealt[domain] = deal(tasks, settings.parts, seed)
-    stages = {
-        name: Stage(name, domain, dealt[domain][part]) for name, (domain, part) in settings.stages().items()
-    }
+    stages = {name: Stage(name, domain, dealt[domain][part]) for name, (domain, part) in settings.stages().items()}
     return [stages[str(name)] for name in settings.order or stages]

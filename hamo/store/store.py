@@ -51,9 +51,7 @@ class Store:
         marker = self.root / "format.json"
         publish(marker, json.dumps({"format": FORMAT}).encode())
         if (found := json.loads(marker.read_bytes())["format"]) != FORMAT:
-            raise StoreError(
-                f"{self.root} has format {found}, but this release reads {FORMAT}. Upgrade hamo."
-            )
+            raise StoreError(f"{self.root} has format {found}, but this release reads {FORMAT}. Upgrade hamo.")
 
     def get(self, kind: str, key: str) -> bytes | None:
         record = self._record(kind, key)

@@ -23,16 +23,12 @@ def download(setting: str, name: str, revision: str | None = None) -> Path:
     """A model's folder. The network is used only if it is not a local folder and not cached whole."""
     if (folder := Path(name).expanduser()).is_dir():
         if not _has_weights(folder):
-            raise InputError(
-                f"{setting}: {name} lacks config.json or its .safetensors weights. Give a model's folder."
-            )
+            raise InputError(f"{setting}: {name} lacks config.json or its .safetensors weights. Give a model's folder.")
         return folder.absolute()
     try:
         validate_repo_id(name)
     except HFValidationError:
-        raise InputError(
-            f"{setting}: {name!r} is neither a folder nor a Hugging Face name. Check the path."
-        ) from None
+        raise InputError(f"{setting}: {name!r} is neither a folder nor a Hugging Face name. Check the path.") from None
     problem = "it has no .safetensors weights"
     for cached in (True, False):
         try:
@@ -53,11 +49,7 @@ def download(setting: str, name: str, revision: str | None = None) -> Path:
 
 def _has_weights(folder: Path) -> bool:
     index = folder / "model.safetensors.index.json"
-    weights = (
-        set(json.loads(index.read_bytes())["weight_map"].values())
-        if index.exists()
-        else {"model.safetensors"}
-    )
+    weights = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else {"model.safetensors"}
     return all((folder / name).exists() for name in {"config.json", *weights})
 
 
@@ -101,7 +93,5 @@ def language_model_config(setting: str, checkpoint: Checkpoint) -> dict[str, Any
             f"Use one of the types {', '.join(ARCHITECTURES)}, with full attention."
         )
     if not Path(checkpoint.path, "tokenizer.json").exists():
-        raise InputError(
-            f"{setting}: {checkpoint.name} has no tokenizer.json. Save its tokenizer into the folder."
-        )
+        raise InputError(f"{setting}: {checkpoint.name} has no tokenizer.json. Save its tokenizer into the folder.")
     return config

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 import hamo
 from hamo.core.errors import InputError
@@ -27,9 +28,7 @@ class SweepFile:
 
 def shipped() -> dict[str, Path]:
     package = Path(hamo.__file__).parent
-    folder = (
-        package / "sweeps" if (package / "sweeps").is_dir() else package.parent / "sweeps"
-    )  # wheel or clone
+    folder = package / "sweeps" if (package / "sweeps").is_dir() else package.parent / "sweeps"  # wheel or clone
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
@@ -92,9 +91,7 @@ def _merge(sweep: SweepFile, document: dict[Any, Any], overriding: bool = False)
                 arm, _, name = rest.partition(".")
                 nested = {arm: {name: value}}
             for arm, changes in _mapping(nested, "arms").items():
-                checked = {
-                    name: _arm_spec(name).check(v) for name, v in _flatten(changes, f"arms.{arm}").items()
-                }
+                checked = {name: _arm_spec(name).check(v) for name, v in _flatten(changes, f"arms.{arm}").items()}
                 sweep.arms.setdefault(str(arm), {}).update(checked)
         else:
             plain[key] = value
@@ -110,16 +107,12 @@ def _varied(name: str, values: Any) -> Any:
         return EVERY_ORDER
     if values == []:
         raise InputError(f"vary: {name} has no values. List some, or remove the line.")
-    return list(
-        dict.fromkeys(spec.check(value) for value in (values if isinstance(values, list) else [values]))
-    )
+    return list(dict.fromkeys(spec.check(value) for value in (values if isinstance(values, list) else [values])))
 
 
 def _arm_spec(name: str) -> Any:
     if find(name).name not in ARM_SPECS:
-        raise InputError(
-            f"{name} belongs to the whole study, so arms cannot differ in it. Set it at the top level."
-        )
+        raise InputError(f"{name} belongs to the whole study, so arms cannot differ in it. Set it at the top level.")
     return ARM_SPECS[name]
 
 

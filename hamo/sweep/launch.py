@@ -41,14 +41,10 @@ class Invocation:
     interrupted: bool = False
 
 
-def _run_trial(
-    config: dict[str, int], trials: Sequence[Trial], store: Store, coordinator: Any
-) -> dict[str, Any]:
+def _run_trial(config: dict[str, int], trials: Sequence[Trial], store: Store, coordinator: Any) -> dict[str, Any]:
     number = config["trial"]
     runner = Runner(store, lambda steps: answer(coordinator.provide.remote(steps)))
-    result = asyncio.run(
-        walk(trials[number], runner, lambda stage: coordinator.reached.remote(number, stage))
-    )
+    result = asyncio.run(walk(trials[number], runner, lambda stage: coordinator.reached.remote(number, stage)))
     return {"failure": result.failure and asdict(result.failure)}
 
 
@@ -61,7 +57,7 @@ def launch(
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     coordinator = spawn(Coordinator, store, hardware, resources, scratch, scheduling_strategy=here)
     # Enough trials to keep the devices busy and their swaps rare; each is a process.
-    at_once = min(64, max(16, 8 * hardware.gpus)) if hardware.gpus else 4
+    at_once = min(64, max(16, 8 * hardware.gpus)) if hardware.gpus else 6
     trainable = tune.with_parameters(_run_trial, trials=trials, store=store, coordinator=coordinator)
     tuner = tune.Tuner(
         tune.with_resources(trainable, {"cpu": SLIVER}),

@@ -35,16 +35,13 @@ def allot(hardware: Hardware, study: StudySettings) -> Hardware:
     """The share of the hardware that the study may use."""
     gpus = hardware.gpus if study.max_gpus is None else study.max_gpus
     if gpus > hardware.gpus:
-        raise InputError(
-            f"max_gpus is {gpus}, but there are {hardware.gpus} GPUs. Lower it, or leave it out."
-        )
+        raise InputError(f"max_gpus is {gpus}, but there are {hardware.gpus} GPUs. Lower it, or leave it out.")
     if not hardware.total_cores:
         raise InputError("The Ray cluster offers no CPU. Start a node with --num-cpus above 0.")
     workers, devices = study.resources.train_workers, gpus or hardware.cores
     if workers > devices:
-        raise InputError(
-            f"resources.train_workers is {workers}, but the study has {devices} {'GPUs' if gpus else 'cores'}. Lower it."
-        )
+        kind = "GPUs" if gpus else "cores"
+        raise InputError(f"resources.train_workers is {workers}, but the study has {devices} {kind}. Lower it.")
     return replace(hardware, gpus=gpus)
 
 
@@ -65,9 +62,7 @@ def find_models(settings: Settings, hardware: Hardware, checkpoints: Checkpoints
     engine = engine if settings.engine == "auto" else settings.engine
     precision = precision if settings.precision == "auto" else settings.precision
     if engine == "vllm" and not find_spec("vllm"):
-        raise InputError(
-            "vLLM is not installed. Install hamo with its `vllm` extra, or set engine=transformers."
-        )
+        raise InputError("vLLM is not installed. Install hamo with its `vllm` extra, or set engine=transformers.")
     found = {setting: checkpoints.find(setting, name) for setting, name in model_names(settings).items()}
 
     def served(setting: str, reply_setting: str, reply_tokens: int) -> Served:
@@ -75,9 +70,7 @@ def find_models(settings: Settings, hardware: Hardware, checkpoints: Checkpoints
         load_renderer(found[setting].path)
         context = min(settings.context, config["max_position_embeddings"])
         if reply_tokens >= context:
-            raise InputError(
-                f"{reply_setting} leaves no room for a prompt in a context of {context} tokens. Lower it."
-            )
+            raise InputError(f"{reply_setting} leaves no room for a prompt in a context of {context} tokens. Lower it.")
         return Served(Backbone(found[setting], precision), engine, context, max_rank)
 
     return Models(

@@ -40,17 +40,11 @@ class Progress:
 
     def line(self, status: Status, elapsed: float) -> str:
         parts = [f"stages {sum(status.learned.values())}/{sum(self._stages)}"]
-        parts += [
-            f"{work} {status.done.get(work, 0)}/{status.asked[work]}"
-            for work in SHOWN
-            if work in status.asked
-        ]
+        parts += [f"{work} {status.done.get(work, 0)}/{status.asked[work]}" for work in SHOWN if work in status.asked]
         if status.retries:
             parts.append(f"retries {status.retries}")
         left = self.seconds_left(status)
-        parts.append(
-            "time left: measuring" if left is None else f"about {timedelta(seconds=round(left))} left"
-        )
+        parts.append("time left: measuring" if left is None else f"about {timedelta(seconds=round(left))} left")
         return f"{timedelta(seconds=round(elapsed))}  {', '.join(parts)}"
 
     @contextmanager
@@ -67,7 +61,9 @@ class Progress:
                     else:
                         self._console.print(line, soft_wrap=True)
 
-        with Live(console=self._console, auto_refresh=False, transient=True) as live:
+        with Live(
+            console=self._console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        ) as live:
             thread = threading.Thread(target=follow, args=[live], daemon=True)
             thread.start()
             try:

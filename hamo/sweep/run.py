@@ -39,9 +39,7 @@ def run_study(study: Study, out: str, console: Console, log: Console) -> Results
     results = _read(trials, reader)
     unfinished = [number for number, result in enumerate(results) if result.failure]
     devices = f"{hardware.gpus} GPUs" if hardware.gpus else f"{hardware.cores} CPU cores"
-    counts = (
-        f"arms {len(study.arms)}, seeds {len(study.seeds)}, trials to run {len(unfinished)} of {len(trials)}"
-    )
+    counts = f"arms {len(study.arms)}, seeds {len(study.seeds)}, trials to run {len(unfinished)} of {len(trials)}"
     log.print(Text(f"{study.name}: {counts}, on {devices}"), soft_wrap=True)
 
     computed: dict[str, str] = {}
@@ -55,7 +53,7 @@ def run_study(study: Study, out: str, console: Console, log: Console) -> Results
         stages = [len(trial.arm.settings.order) for trial in work]
         trains = [METHODS[trial.arm.settings.method].trains for trial in work]
         progress = Progress(log, stages, trains, max(hardware.gpus, 1))
-        with cluster.running():
+        with cluster.running(folder / "ray.log"):
             invocation = launch(work, store, hardware, study.settings.resources, progress)
         for position, (number, result) in enumerate(zip(unfinished, _read(work, reader), strict=True)):
             if result.failure:

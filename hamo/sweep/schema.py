@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import operator
 import reprlib
 import string
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,12 +20,7 @@ from hamo.steps.settings import Settings
 
 T = TypeVar("T")
 
-LIMITS = {
-    "ge": ("at least", lambda value, limit: value >= limit),
-    "gt": ("above", lambda value, limit: value > limit),
-    "le": ("at most", lambda value, limit: value <= limit),
-    "lt": ("below", lambda value, limit: value < limit),
-}
+LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}  # by the name in `operator`
 NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
 STRICTNESS = pydantic.ConfigDict(allow_inf_nan=False)
 
@@ -34,9 +30,7 @@ class StudySettings:
     """Settings of the whole study, which cannot be varied."""
 
     name: str | None = setting(None, "The study's folder under `--out`. The default is the file's name.")
-    seeds: int | tuple[int, ...] = setting(
-        3, "A number of replicates, counted from 0, or a list of seeds.", ge=0
-    )
+    seeds: int | tuple[int, ...] = setting(3, "A number of replicates, counted from 0, or a list of seeds.", ge=0)
     design: Literal["grid", "one_at_a_time"] = setting(
         "grid", "Run every combination under `vary`, or change one setting of the reference at a time."
     )
@@ -60,17 +54,25 @@ class Spec:
             raise self._refusal(value) from None
         items = checked if isinstance(checked, tuple) else (checked,)
         numbers = [item for item in items if isinstance(item, int | float)]
-        within = (
-            test(n, self.metadata[key])
-            for key, (_, test) in LIMITS.items()
-            if key in self.metadata
-            for n in numbers
-        )
+        within = (getattr(operator, key)(n, limit) for key, limit in self.limits.items() for n in numbers)
         if not all(within) or (checked in ("", ()) and "min_length" in self.metadata):
             raise self._refusal(value)
         if "placeholders" in self.metadata:
             self._check_template(checked)
         return checked
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return {key: self.metadata[key] for key in LIMITS if key in self.metadata}
+
+    @property
+    def allowed(self) -> str:
+        """The values that it takes, in words."""
+        kinds = " or ".join(dict.fromkeys(NOUNS.get(leaf, leaf) for leaf in _leaves(self.type)))
+        if get_origin(self.type) is tuple:
+            kinds = f"a list, each item {kinds}"
+        bounds = " and ".join(f"{LIMITS[key]} {limit}" for key, limit in self.limits.items())
+        return f"{kinds} ({bounds})" if bounds else kinds
 
     @property
     def is_text(self) -> bool:
@@ -92,18 +94,10 @@ class Spec:
         return [tidy(value)] if get_origin(self.type) is tuple else tidy(value)
 
     def _refusal(self, value: Any) -> InputError:
-        allowed = " or ".join(dict.fromkeys(NOUNS.get(leaf, leaf) for leaf in _leaves(self.type)))
-        bounds = " and ".join(
-            f"{words} {self.metadata[k]}" for k, (words, _) in LIMITS.items() if k in self.metadata
-        )
-        if get_origin(self.type) is tuple:
-            allowed = f"a list, each item {allowed}"
         hint = ""
         if isinstance(value, list) and get_origin(self.type) is not tuple and self.name in ARM_SPECS:
             hint = " To try several values, list them under `vary`."
-        return InputError(
-            f"{self.name}: {reprlib.repr(value)} is not allowed. Use {allowed}{f' ({bounds})' if bounds else ''}.{hint}"
-        )
+        return InputError(f"{self.name}: {reprlib.repr(value)} is not allowed. Use {self.allowed}.{hint}")
 
     def _check_template(self, template: str) -> None:
         allowed = self.metadata["placeholders"]

@@ -51,12 +51,8 @@ def load_study(reference: str, overrides: Sequence[str] = ()) -> Study:
     for label in sweep.arms:
         # A named arm may restate one that is there already, but not take its name for something else.
         if len({arm for other, arm in named if other == label}) > 1 or not label.strip():
-            raise InputError(
-                f"arms: the name {label!r} is taken by an arm with other settings. Choose another."
-            )
-    expanded = tuple(
-        Arm(label, arm, {key: _get(arm, key) for key in varied}) for label, arm in dict(named).items()
-    )
+            raise InputError(f"arms: the name {label!r} is taken by an arm with other settings. Choose another.")
+    expanded = tuple(Arm(label, arm, {key: _get(arm, key) for key in varied}) for label, arm in dict(named).items())
     return Study(name, settings, tuple(seeds), expanded, arms.get(unvaried, expanded[0].name))
 
 
@@ -88,12 +84,7 @@ def _settings(values: Mapping[str, Any]) -> Settings:
         )
     if len(set(settings.stream)) < len(settings.stream):
         raise InputError("stream: a domain is listed twice. To teach one in several stages, set `parts`.")
-    if (
-        settings.release
-        and settings.anchors.select == "all"
-        and method == "hamo"
-        and settings.eval.cards != "none"
-    ):
+    if settings.release and settings.anchors.select == "all" and method == "hamo" and settings.eval.cards != "none":
         raise InputError("release would delete every card under anchors.select=all. Change one of them.")
     for domain in settings.stream:
         settings.domain(domain).check()

@@ -23,9 +23,7 @@ class Trial:
     models: Models
 
 
-async def walk(
-    trial: Trial, runner: Runner, on_stage: Callable[[int], object] = lambda stage: None
-) -> TrialResult:
+async def walk(trial: Trial, runner: Runner, on_stage: Callable[[int], object] = lambda stage: None) -> TrialResult:
     """Never raises: a failure leaves the result incomplete, with every evaluation that did finish."""
     settings = trial.arm.settings
     method = METHODS[settings.method]
@@ -39,27 +37,18 @@ async def walk(
         steps = steps_at(stage)
         tasks = await list_tasks(runner, settings, domain, settings.eval.split)
         agents = await method.agents(state, domain, await steps.openings(domain, tasks), steps)
-        result.evaluations.append(
-            Evaluation(stage, trained, domain, await steps.evaluate(domain, tasks, agents))
-        )
+        result.evaluations.append(Evaluation(stage, trained, domain, await steps.evaluate(domain, tasks, agents)))
 
     async def ceiling(domain: str) -> None:
-        plays = await steps_at(0).expert_plays(
-            domain, await list_tasks(runner, settings, domain, settings.eval.split)
-        )
+        plays = await steps_at(0).expert_plays(domain, await list_tasks(runner, settings, domain, settings.eval.split))
         histories = (
-            [p.opening.score, *(e.outcome.score for e in p.exchanges[: settings.eval.max_turns])]
-            for p in plays
+            [p.opening.score, *(e.outcome.score for e in p.exchanges[: settings.eval.max_turns])] for p in plays
         )
-        result.ceilings[domain] = fmean(
-            Scores.of(history).under(settings.eval.score) for history in histories
-        )
+        result.ceilings[domain] = fmean(Scores.of(history).under(settings.eval.score) for history in histories)
 
     def reach(state: Any, stage: int, trained: str) -> None:
         """Evaluation runs beside the next stage, and never delays it."""
-        pending.extend(
-            asyncio.create_task(evaluate(state, stage, trained, domain)) for domain in settings.stream
-        )
+        pending.extend(asyncio.create_task(evaluate(state, stage, trained, domain)) for domain in settings.stream)
         on_stage(stage)
 
     async def learn() -> None:
@@ -74,9 +63,7 @@ async def walk(
 
     errors = [*await asyncio.gather(learn(), return_exceptions=True)]
     errors += await asyncio.gather(*pending, return_exceptions=True)
-    result.evaluations.sort(
-        key=lambda evaluation: (evaluation.stage, settings.stream.index(evaluation.domain))
-    )
+    result.evaluations.sort(key=lambda evaluation: (evaluation.stage, settings.stream.index(evaluation.domain)))
     result.failure = next((describe(error) for error in errors if error is not None), None)
     return result
 
@@ -85,6 +72,4 @@ def describe(error: BaseException) -> Failure:
     if isinstance(error, HamoError):
         return Failure(str(error))
     cause = getattr(error, "cause", None) or error  # Ray wraps an actor's exception in its traceback
-    return Failure(
-        f"{type(cause).__name__}: {cause}".splitlines()[0], "".join(traceback.format_exception(error))
-    )
+    return Failure(f"{type(cause).__name__}: {cause}".splitlines()[0], "".join(traceback.format_exception(error)))

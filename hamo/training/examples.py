@@ -12,9 +12,7 @@ from hamo.training.settings import TrainSettings
 def fit(example: Segment, max_tokens: int) -> Segment | None:
     """The example up to its last whole reply within the limit, or None if no reply fits."""
     mask = (*example.mask, False)
-    ends = (
-        end for end in range(min(max_tokens, len(example.mask)), 0, -1) if mask[end - 1] and not mask[end]
-    )
+    ends = (end for end in range(min(max_tokens, len(example.mask)), 0, -1) if mask[end - 1] and not mask[end])
     end = next(ends, None)
     return None if end is None else Segment(example.tokens[:end], example.mask[:end])
 
@@ -27,9 +25,7 @@ def batches(examples: int, settings: TrainSettings, seed: int) -> list[list[int]
             order = generator(seed, "epoch", epoch).sample(range(examples), examples)
             yield from (order[i : i + settings.batch_size] for i in range(0, examples, settings.batch_size))
 
-    return list(
-        islice(endless(), settings.steps or settings.epochs * math.ceil(examples / settings.batch_size))
-    )
+    return list(islice(endless(), settings.steps or settings.epochs * math.ceil(examples / settings.batch_size)))
 
 
 def rate(update: int, updates: int, settings: TrainSettings) -> float:

@@ -66,9 +66,7 @@ class Trainer:
                 raise AdapterError(f"Adapter {job.parent.digest[:12]} did not load as the start of training.")
         return model.train()
 
-    def backward(
-        self, model: Any, batch: Sequence[Segment], settings: TrainSettings, seed: int
-    ) -> tuple[float, int]:
+    def backward(self, model: Any, batch: Sequence[Segment], settings: TrainSettings, seed: int) -> tuple[float, int]:
         """Leave the whole batch's gradient on every worker. Returns its loss and the tokens computed."""
         # The divisor counts the whole batch, so neither packing nor the number of workers changes the result.
         divisor = len(batch) if settings.loss == "trajectory" else sum(sum(example.mask) for example in batch)
@@ -97,9 +95,7 @@ class Trainer:
             loss, computed = self.backward(model, batch, settings, derive_seed(job.seed, "update", update))
             norm = float(torch.nn.utils.clip_grad_norm_(parameters, settings.clip))
             if not math.isfinite(loss + norm):
-                raise AdapterError(
-                    f"The loss was not finite at update {update + 1}. Lower train.learning_rate."
-                )
+                raise AdapterError(f"The loss was not finite at update {update + 1}. Lower train.learning_rate.")
             optimiser.param_groups[0]["lr"] = rate(update, len(plan), settings)
             optimiser.step()
             optimiser.zero_grad()

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from hamo.core.records import Segment
-from hamo.rollout.backbone import attend_last
+from hamo.rollout.backbone import attend_last, shared_length
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,8 @@ class Pack:
     @classmethod
     def of(cls, examples: Sequence[Segment]) -> "Pack":
         # Sharing stops before the first position that predicts a supervised token.
-        openings: Any = [example.tokens[: example.mask.index(True) - 1] for example in examples]
-        return cls(tuple(examples), len(commonprefix(openings)) if len(examples) > 1 else 0)
+        openings = [example.tokens[: example.mask.index(True) - 1] for example in examples]
+        return cls(tuple(examples), shared_length(min(openings), max(openings)) if len(examples) > 1 else 0)
 
     @property
     def lengths(self) -> list[int]:

@@ -23,21 +23,15 @@ class LoraSettings:
     rank: int = setting(16, "LoRA rank.", ge=1, le=256)
     alpha: int = setting(32, "LoRA alpha.", ge=1)
     dropout: float = setting(0.05, "Dropout on the adapter's input.", ge=0, lt=1)
-    targets: tuple[Projection, ...] = setting(
-        PROJECTIONS, "The projections that get an adapter.", min_length=1
-    )
+    targets: tuple[Projection, ...] = setting(PROJECTIONS, "The projections that get an adapter.", min_length=1)
 
 
 @dataclass(frozen=True)
 class TrainSettings:
     epochs: int = setting(3, "Passes over a stage's examples.", ge=1, le=10_000)
-    steps: int | None = setting(
-        None, "A fixed number of updates per stage, in place of `epochs`.", ge=1, le=10**6
-    )
+    steps: int | None = setting(None, "A fixed number of updates per stage, in place of `epochs`.", ge=1, le=10**6)
     batch_size: int = setting(8, "Trajectories per update.", ge=1)
-    learning_rate: float = setting(
-        2e-4, "AdamW's peak rate. The optimiser restarts at each stage.", gt=0, le=1
-    )
+    learning_rate: float = setting(2e-4, "AdamW's peak rate. The optimiser restarts at each stage.", gt=0, le=1)
     weight_decay: float = setting(0.0, "AdamW's weight decay.", ge=0, le=1)
     schedule: Literal["cosine", "linear", "constant"] = setting("cosine", "The rate after the warm-up.")
     warmup: float = setting(0.03, "The share of updates over which the rate rises.", ge=0, lt=1)

@@ -4,21 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from hamo.core.records import Adapter
+from hamo.rollout.backbone import shared_length
 
 GROWTH = 256  # tokens
-
-
-def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
-    """The length of the common prefix."""
-    length = min(len(a), len(b))
-    if tuple(a[:length]) == tuple(b[:length]):
-        return length
-    return int(np.argmax(np.not_equal(a[:length], b[:length])))
 
 
 @dataclass(eq=False)

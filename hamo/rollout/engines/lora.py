@@ -41,9 +41,7 @@ class LoraRouter:
                 up = weights.pop(f"base_model.model.{name}.lora_B.weight") * scale
                 factors[name] = (down.T.to(self._model.dtype), up.T.to(self._model.dtype))
         if weights:
-            raise AdapterError(
-                f"Adapter {adapter.digest[:12]} has weights for no layer of the model: {min(weights)}"
-            )
+            raise AdapterError(f"Adapter {adapter.digest[:12]} has weights for no layer of the model: {min(weights)}")
         return factors
 
     def _add(self, name: str, module: Any, inputs: tuple[Tensor], output_1TO: Tensor) -> None:

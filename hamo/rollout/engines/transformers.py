@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from hamo.core.records import Adapter, Completion, Decoding, Request, Served
-from hamo.rollout.backbone import attend_last, load_backbone
-from hamo.rollout.engines.kv_cache import History, KVCache, shared_length
+from hamo.rollout.backbone import attend_last, load_backbone, shared_length
+from hamo.rollout.engines.kv_cache import History, KVCache
 from hamo.rollout.engines.lora import LoraRouter
 
 PASS_TOKENS = 1024  # new requests join a pass until it is this long
@@ -47,13 +47,9 @@ class TransformersEngine:
         self._model = load_backbone(served.backbone)
         self._lora = LoraRouter(self._model)
         on_gpu = self._model.device.type == "cuda"
-        self._cache = KVCache(
-            self._model, int(0.7 * torch.cuda.mem_get_info()[0]) if on_gpu else CPU_CACHE_BYTES
-        )
+        self._cache = KVCache(self._model, int(0.7 * torch.cuda.mem_get_info()[0]) if on_gpu else CPU_CACHE_BYTES)
         # The thread count is set per thread, so the model's thread is given the caller's.
-        self._thread = ThreadPoolExecutor(
-            1, initializer=torch.set_num_threads, initargs=(torch.get_num_threads(),)
-        )
+        self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(torch.get_num_threads(),))
         self._waiting: list[_Job] = []
         self._loop: asyncio.Task[None] | None = None
 
@@ -128,15 +124,11 @@ class TransformersEngine:
             job.tokens.append(token)
             job.logprobs.append(float(logprobs_V[token]))
 
-    def _forward(
-        self, histories: list[History], pieces: list[Sequence[int]], every_position: bool = False
-    ) -> Tensor:
+    def _forward(self, histories: list[History], pieces: list[Sequence[int]], every_position: bool = False) -> Tensor:
         """Append each piece to its history, and return the logits after each piece."""
         device = self._model.device
         spans = [slice(a, b) for a, b in pairwise([0, *accumulate(map(len, pieces))])]
-        places = [
-            range(len(h.tokens), len(h.tokens) + len(p)) for h, p in zip(histories, pieces, strict=True)
-        ]
+        places = [range(len(h.tokens), len(h.tokens) + len(p)) for h, p in zip(histories, pieces, strict=True)]
         for history, place in zip(histories, places, strict=True):
             history.reserve(place.stop)
         runs = [(a, [*group]) for a, group in groupby(range(len(spans)), lambda i: histories[i].adapter)]

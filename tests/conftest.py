@@ -1,0 +1,74 @@
+import shutil
+from importlib.resources import files
+
+import pytest
+
+from hamo.core.records import Backbone, Checkpoint
+from hamo.envs.scienceworld import ScienceWorldSettings
+from hamo.sweep.checkpoints import download
+from tests.scripted import Lab
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    folder = download("model", SMOLLM)
+    return Backbone(Checkpoint(SMOLLM, str(folder), folder.name), "float32")
+
+
+@pytest.fixture(scope="session")
+def qwen(smollm, tmp_path_factory):
+    """Qwen3's architecture and real chat template, with a few random weights and SmolLM2's vocabulary."""
+    import torch
+    from transformers import AutoTokenizer, Qwen3Config, Qwen3ForCausalLM
+
+    folder = tmp_path_factory.mktemp("qwen3")
+    tokenizer = AutoTokenizer.from_pretrained(smollm.checkpoint.path)
+    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.chat_template = (files("trl") / "chat_templates" / "qwen3.jinja").read_text()
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    config = Qwen3Config(
+        vocab_size=len(tokenizer),
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        head_dim=16,
+        max_position_embeddings=4096,
+        initializer_range=0.2,
+        tie_word_embeddings=True,
+    )
+    Qwen3ForCausalLM(config).save_pretrained(folder)
+    return Backbone(Checkpoint("tiny-qwen3", str(folder), "tiny"), "float32")
+
+
+@pytest.fixture(scope="session")
+def other_qwen(qwen, tmp_path_factory):
+    """A second model folder, whose files differ from the first's."""
+    folder = shutil.copytree(qwen.checkpoint.path, tmp_path_factory.mktemp("other") / "qwen3")
+    (folder / "notes.txt").write_text("another revision")
+    return str(folder)
+
+
+@pytest.fixture(scope="session", params=["smollm", "qwen"])
+def backbone(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def scienceworld():
+    return ScienceWorldSettings().environment()
+
+
+@pytest.fixture
+def lab(tmp_path, qwen):
+    return Lab(tmp_path, qwen.checkpoint.path)
+
+
+def pytest_sessionfinish(session):
+    """A skipped test fails the run, so that none can go missing unnoticed."""
+    if session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

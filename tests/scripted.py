@@ -1,0 +1,142 @@
+"""Stand-ins for testing logic without Ray or weights. The real things have tests of their own."""
+
+import asyncio
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from hamo.analysis.results import Results
+from hamo.core.keys import fingerprint, generator
+from hamo.core.records import Completion, Ending, Opening, Outcome, Task
+from hamo.rollout.episode import play
+from hamo.rollout.renderer import load_renderer
+from hamo.rollout.world import World
+from hamo.runtime.resources import Hardware
+from hamo.steps.runner import Executor, Runner
+from hamo.sweep.checkpoints import Checkpoints
+from hamo.sweep.preflight import find_models, open_store
+from hamo.sweep.study import load_study
+from hamo.sweep.trial import Trial, walk
+from hamo.training.settings import TrainLog
+
+ROOMS = ("kitchen", "garden", "attic", "cellar", "porch")
+VARIATIONS = {"train": range(12), "dev": range(12, 16), "test": range(16, 22)}
+
+
+@dataclass(frozen=True)
+class Corridor:
+    """Each `go on` earns an equal share of 100, and `jump` is fatal."""
+
+    name: str = "scienceworld"
+
+    def start(self):
+        return CorridorSimulator()
+
+
+class CorridorSimulator:
+    def tasks(self, kind, split):
+        return [Task(f"scienceworld/{kind}/{n}", kind) for n in VARIATIONS[split]]
+
+    def reset(self, task):
+        number = int(task.id.rpartition("/")[2])
+        self.length, self.position = 2 + number % 3, 0
+        return Opening(task, f"Reach door {number} of {task.kind}.", f"You are in the {ROOMS[number % 5]}.")
+
+    def step(self, action):
+        if action == "jump":
+            return Outcome("You fall.", -100.0, ending=Ending.FAILURE)
+        self.position += action == "go on"
+        score = float(round(100 * self.position / self.length))
+        ending = Ending.SUCCESS if score == 100 else None
+        return Outcome(f"You are at step {self.position}.", score, action == "go on", ending)
+
+    def expert(self, task):
+        self.reset(task)
+        return ["go on"] * self.length
+
+    def close(self):
+        pass
+
+
+def saying(renderer, text):
+    """A completion of the given text and an end of turn."""
+    tokens = (*renderer.encode(text), renderer.end_of_turn)
+    return Completion(tokens, (-0.5,) * len(tokens), cached=0)
+
+
+class ScriptedCompute:
+    def __init__(self):
+        self.jobs, self.rollouts, self.requests = [], [], []
+
+    async def tasks(self, environment, kind, split):
+        return await World(Corridor()).tasks(kind, split)
+
+    async def opening(self, environment, task):
+        return await World(Corridor()).reset(task)
+
+    async def expert(self, environment, task):
+        return await World(Corridor()).expert(task)
+
+    async def generate(self, served, request):
+        self.requests.append(request)
+        odds = [9, 2, 1] if request.adapter else [2, 9, 1]
+        [text] = generator(request.seed).choices(["go on", "sing", "jump"], odds)
+        return saying(load_renderer(served.backbone.checkpoint.path), text)
+
+    async def embed(self, embedder, text):
+        vector = np.zeros(64, "<f4")
+        for word in text.split():
+            vector[zlib.crc32(word.encode()) % 64] += 1
+        return (vector / np.linalg.norm(vector)).tobytes()
+
+    async def train(self, job, folder):
+        self.jobs.append(job)
+        (folder / "weights").write_text(fingerprint(job.parent, job.examples, job.lora, job.train, job.seed))
+        return TrainLog((2.0, 1.0), sum(len(example.tokens) for example in job.examples))
+
+    async def play(self, rollout):
+        self.rollouts.append(rollout)
+        return await play(rollout, World(Corridor()), lambda request: self.generate(rollout.served, request))
+
+
+class Lab:
+    """Runs sweeps as `hamo run` does, on a real store, but with scripted compute."""
+
+    SWEEP = """
+    model: {model}
+    retrieval.embedder: {model}
+    seeds: 1
+    parts: 2
+    scienceworld.tasks: [boil, melt]
+    data: {{train_per_task: 8, eval_per_task: 3}}
+    eval.max_turns: 5
+    """
+
+    def __init__(self, folder, model):
+        self.folder = folder
+        self.sweep = folder / "lab.yaml"
+        self.sweep.write_text(self.SWEEP.format(model=model))
+        self.store = open_store(str(folder / "runs"))
+
+    def run(self, *overrides, compute=None):
+        self.compute = compute or ScriptedCompute()
+        study = load_study(str(self.sweep), overrides)
+        checkpoints = Checkpoints(self.store, self.folder / "pins")
+        models = {arm.name: find_models(arm.settings, Hardware(0, 1, 1), checkpoints, 16) for arm in study.arms}
+        executor = Executor(self.store, self.compute)
+
+        async def everything():
+            trials = [Trial(arm, seed, models[arm.name]) for seed in study.seeds for arm in study.arms]
+            return await asyncio.gather(*(walk(trial, Runner(self.store, executor.provide)) for trial in trials))
+
+        trials = asyncio.run(everything())
+        self.computed = Counter(executor.computed.values())
+        served = {name: found.backbone for name, found in models.items()}
+        return Results(study.name, study.arms, study.reference, study.seeds, served, trials, {})
+
+    def trial(self, *overrides, compute=None):
+        [trial] = self.run(*overrides, compute=compute).trials
+        assert trial.failure is None, trial.failure
+        return trial
