@@ -6,6 +6,7 @@ import pytest
 from hamo.core.records import Backbone, Checkpoint
 from hamo.envs.scienceworld import ScienceWorldSettings
 from hamo.sweep.checkpoints import download
+from tests.command import User
 from tests.scripted import Lab
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -66,6 +67,11 @@ def scienceworld():
 @pytest.fixture
 def lab(tmp_path, qwen):
     return Lab(tmp_path, qwen.checkpoint.path)
+
+
+@pytest.fixture
+def user(tmp_path, qwen):
+    return User(tmp_path, qwen.checkpoint.path)
 
 
 def pytest_sessionfinish(session):

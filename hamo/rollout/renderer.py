@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from jinja2 import TemplateError
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
@@ -22,11 +23,18 @@ class Renderer:
     """Dialogues are an optional system message, then user and assistant messages in turn. Thinking is off."""
 
     def __init__(self, tokenizer: Any) -> None:
+        unfit = InputError(
+            f"model: the chat template of {tokenizer.name_or_path} cannot be rendered turn by turn. "
+            "Use a model that takes a system message and ends turns with a special token, such as Qwen3 or SmolLM2."
+        )
+
         def template(*messages: Message) -> str:
             chat = [{"role": message.role, "content": message.content} for message in messages]
-            return str(
-                tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True, enable_thinking=False)
-            )
+            options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
+            try:
+                return str(tokenizer.apply_chat_template(chat, **options))
+            except TemplateError:
+                raise unfit from None
 
         def markup(text: str) -> list[int]:
             return list(tokenizer.encode(text, add_special_tokens=False))
@@ -44,13 +52,12 @@ class Renderer:
         self._after_system = markup(first.partition(_SYSTEM)[2].partition(_USER)[0])
         self._without_system = markup(template(opening[1]).partition(_USER)[0])
         self._before_reply = markup(first.partition(_USER)[2])
-        self.end_of_turn, *self._before_user = markup(later.partition(_REPLY)[2].partition(_NEXT)[0])
+        if not (between := markup(later.partition(_REPLY)[2].partition(_NEXT)[0])):
+            raise unfit
+        self.end_of_turn, *self._before_user = between
         self.stop = tuple(sorted({self.end_of_turn, tokenizer.eos_token_id, tokenizer.pad_token_id} - {None}))
         if self.prompt(opening) != markup(first) or self.end_of_turn not in tokenizer.added_tokens_decoder:
-            raise InputError(
-                f"model: the chat template of {tokenizer.name_or_path} cannot be rendered turn by turn. "
-                "Use a model whose turns end with a special token, such as Qwen3 or SmolLM2."
-            )
+            raise unfit
 
     def encode(self, text: str) -> list[int]:
         return list(self._text.encode(text.strip(), add_special_tokens=False).ids)

@@ -38,6 +38,7 @@ class Cluster:
         if self._embedded:
             os.environ.update(QUIET)
             os.environ.setdefault("MALLOC_ARENA_MAX", "1")  # per-thread arenas fragment under training
+            os.environ.setdefault("RAY_worker_niceness", "0")  # at Ray's 15, any busy program starves the workers
             os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
             self.hardware = _this_machine()
         else:

@@ -83,7 +83,8 @@ def _merge(sweep: SweepFile, document: dict[Any, Any], overriding: bool = False)
         if head.lower() == "vary":
             if not rest and overriding:
                 sweep.vary.clear()
-            sweep.vary |= {name: _varied(name, values) for name, values in _flatten(nested, "vary").items()}
+            varied = {name: _varied(name, values) for name, values in _flatten(nested, "vary").items()}
+            _add(sweep.vary, varied, "vary", overriding)
         elif head.lower() == "arms":
             if not rest and overriding:
                 sweep.arms.clear()
@@ -92,13 +93,19 @@ def _merge(sweep: SweepFile, document: dict[Any, Any], overriding: bool = False)
                 nested = {arm: {name: value}}
             for arm, changes in _mapping(nested, "arms").items():
                 checked = {name: _arm_spec(name).check(v) for name, v in _flatten(changes, f"arms.{arm}").items()}
-                sweep.arms.setdefault(str(arm), {}).update(checked)
+                _add(sweep.arms.setdefault(str(arm), {}), checked, f"arms.{arm}", overriding)
         else:
             plain[key] = value
     for name, value in _flatten(plain, "the sweep").items():
         sweep.values[name] = find(name).check(value)
         if overriding:
             sweep.vary.pop(name, None)
+
+
+def _add(known: dict[str, Any], new: dict[str, Any], place: str, overriding: bool = False) -> None:
+    if not overriding and (repeated := known.keys() & new.keys()):
+        raise InputError(f"{min(repeated)} is set twice in {place}. Remove one.")
+    known.update(new)
 
 
 def _varied(name: str, values: Any) -> Any:
@@ -135,7 +142,5 @@ def _flatten(document: Any, place: str) -> dict[str, Any]:
 
     flat: dict[str, Any] = {}
     for name, value in pairs():
-        if name in flat:
-            raise InputError(f"{name} is set twice in {place}. Remove one.")
-        flat[name] = value
+        _add(flat, {name: value}, place)
     return flat

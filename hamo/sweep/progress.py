@@ -14,6 +14,7 @@ from rich.text import Text
 from hamo.runtime.coordinator import Status
 
 LOG_SECONDS = 20
+SETTLED = 10  # episodes; the first ones end while many others are half played
 SHOWN = ("experts", "cards", "embeddings", "trainings", "episodes")
 
 
@@ -31,12 +32,13 @@ class Progress:
         ahead = [stages - status.learned.get(trial, 0) for trial, stages in enumerate(self._stages)]
         trainings = sum(count for count, trains in zip(ahead, self._trains, strict=True) if trains)
         trained, played = status.done.get("trainings", 0), status.done.get("episodes", 0)
-        if not played or (trainings and not trained):
+        if not (trained or played) or (trainings and not trained):
             return None
         evaluations = sum(stage + 1 for stage in status.learned.values())
-        episodes = status.asked["episodes"] * (1 + sum(ahead) / max(evaluations, 1)) - played
+        episodes = status.asked.get("episodes", 0) * (1 + sum(ahead) / max(evaluations, 1)) - played
         engine, trainer = status.device_seconds.get("engine", 0), status.device_seconds.get("train", 0)
-        return (episodes * engine / played + trainings * trainer / max(trained, 1)) / self._devices
+        per_episode = engine / played if played >= SETTLED else 0
+        return (episodes * per_episode + trainings * trainer / max(trained, 1)) / self._devices
 
     def line(self, status: Status, elapsed: float) -> str:
         parts = [f"stages {sum(status.learned.values())}/{sum(self._stages)}"]
@@ -44,7 +46,8 @@ class Progress:
         if status.retries:
             parts.append(f"retries {status.retries}")
         left = self.seconds_left(status)
-        parts.append("time left: measuring" if left is None else f"about {timedelta(seconds=round(left))} left")
+        bound = "about" if status.done.get("episodes", 0) >= SETTLED else "at least"
+        parts.append(f"{bound} {timedelta(seconds=round(left))} left" if left else "time left: measuring")
         return f"{timedelta(seconds=round(elapsed))}  {', '.join(parts)}"
 
     @contextmanager

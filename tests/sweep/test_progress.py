@@ -7,6 +7,8 @@ from hamo.sweep.progress import Progress
 def test_time_left_counts_queued_work_and_stages_to_come():
     progress = Progress(Console(), stages=[2, 2], trains=[True, True], devices=2)
     assert progress.line(Status(), 5) == "0:00:05  stages 0/4, time left: measuring"
+    training = Status(asked={"trainings": 2}, done={"trainings": 1}, device_seconds={"train": 30}, learned={0: 1})
+    assert progress.line(training, 40) == "0:00:40  stages 1/4, trainings 1/2, at least 0:00:45 left"
     status = Status(
         asked={"episodes": 40, "trainings": 3},
         done={"episodes": 10, "trainings": 2},

@@ -121,7 +121,8 @@ def test_pitfall_19_two_workers_equal_one_with_dropout_and_a_last_batch_of_one(t
     code = (
         "import pathlib, sys, torch; from hamo.training.loop import Trainer\n"
         "folder = pathlib.Path(sys.argv[2]); job = torch.load(folder / 'job', weights_only=False)\n"
-        "torch.distributed.init_process_group('gloo', f'file://{folder}/meeting', world_size=2, rank=int(sys.argv[1]))\n"
+        "rank = int(sys.argv[1])\n"
+        "torch.distributed.init_process_group('gloo', f'file://{folder}/meeting', world_size=2, rank=rank)\n"
         "Trainer(job.backbone).train(job, folder); torch.distributed.destroy_process_group()"
     )
     workers = [subprocess.Popen([sys.executable, "-c", code, str(rank), tmp_path]) for rank in range(2)]

@@ -1,0 +1,87 @@
+"""Runs the installed `hamo` command as a user does, on real Ray."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+HAMO = str(Path(sys.executable).with_name("hamo"))
+TINY = """
+model: {model}
+seeds: 1
+parts: 2
+scienceworld.tasks: [lifespan-longest-lived]
+data: {{train_per_task: 6, eval_per_task: 2}}
+cards.max_tokens: 4
+retrieval.embedder: sentence-transformers/all-MiniLM-L6-v2
+lora.dropout: 0
+train: {{steps: 2, batch_size: 2, learning_rate: 1e-2, pack_tokens: 1}}
+eval: {{max_turns: 3, max_tokens: 4}}
+"""
+
+
+class User:
+    """Has a folder with the sweep `tiny.yaml`, for a small model on the real ScienceWorld."""
+
+    def __init__(self, folder, model):
+        self.folder = folder
+        self.results = folder / "runs" / "tiny"
+        (folder / "tiny.yaml").write_text(TINY.format(model=model))
+
+    def start(self, *overrides, **environment):
+        return subprocess.Popen(
+            [HAMO, "run", "tiny.yaml", *overrides],
+            cwd=self.folder,
+            env=os.environ | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def finish(self, process, status=0):
+        self.output = process.communicate()[0]
+        assert process.returncode == status, self.output
+        assert "Traceback" not in self.output, self.output
+
+    def run(self, *overrides, status=0, **environment):
+        self.finish(self.start(*overrides, **environment), status)
+
+    @property
+    def summary(self):
+        return json.loads((self.results / "summary.json").read_text())
+
+    @property
+    def computed(self):
+        return {kind: counts["computed"] for kind, counts in self.summary["steps"].items() if counts["computed"]}
+
+    @property
+    def scores(self):
+        return list(csv.DictReader((self.results / "scores.csv").read_text().splitlines()))
+
+    def stored(self, kind="*"):
+        return list(self.folder.glob(f"runs/_store/steps/{kind}/*/*.json"))
+
+
+def until(condition, process):
+    """Wait, while the process runs, for the condition to give something."""
+    while not (found := condition()):
+        assert process.poll() is None, process.communicate()[0]
+        time.sleep(0.02)
+    return found
+
+
+def descendants(process, title=""):
+    found = []
+    for child in psutil.Process(process.pid).children(recursive=True):
+        try:
+            if " ".join(child.cmdline()).startswith(title):
+                found.append(child)
+        except psutil.Error:
+            continue
+    return found

@@ -1,0 +1,33 @@
+import os
+import signal
+
+import psutil
+
+from tests.command import descendants, until
+
+
+def test_ctrl_c_loses_no_step_and_each_further_run_computes_only_what_is_new(user):
+    process = user.start("method=model_only")
+    until(lambda: user.stored("train"), process)
+    children = descendants(process)
+    os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+    user.finish(process, status=1)
+    assert "Interrupted" in user.output
+    assert [child for child in psutil.wait_procs(children, timeout=30)[1] if child.status() != "zombie"] == []
+
+    kept, trainings = len(user.stored()), len(user.stored("train"))
+    user.run("method=model_only")
+    assert user.summary["steps"]["train"] == {"computed": 2 - trainings, "reused": trainings}
+    assert sum(user.computed.values()) == len(user.stored()) - kept
+    scores = user.scores
+
+    user.run("method=model_only")
+    assert user.computed == {}
+    assert user.scores == scores
+
+    user.run("method=model_only", "vary.eval.temperature=[0.7, 0]")
+    assert user.computed == {"evaluate": 3}
+
+    user.run("method=model_only", "seeds=2")
+    assert user.computed == {"train": 2, "evaluate": 3}
+    assert user.scores[:3] == scores
