@@ -8,24 +8,28 @@ seeds: 3
 stream: [scienceworld]
 parts: 2
 
-data: {train_per_task: 12, eval_per_task: 5}
+data: {train_per_task: 20, eval_per_task: 5}
 scienceworld:
-  tasks: [find-non-living-thing, lifespan-longest-lived]
+  tasks: [lifespan-longest-lived, lifespan-shortest-lived]
   rules: |-
     You play a text game. Reply with exactly one of these actions and nothing else:
     {actions}
     Focus only on what the task asks for, or you fail.
-  actions: [look around, go to LOC, teleport to LOC, open OBJ, pick up OBJ, move OBJ to OBJ, focus on OBJ]
+  actions: [look around, open door to LOC, go to LOC, teleport to LOC, focus on OBJ]
 prompts:
   opening: "{experience}{observation}\n\n{task}"
-  experience: "Another task: {cards}\n\n"
+  experience: "How another task was solved:\n{cards}\n\n"
 cards:
-  prompt: "Task: {task}\n\nThe expert's actions:\n{actions}\n\nList the expert's main actions as short numbered steps."
-  max_tokens: 32
-  layout: "{task}\nStrategy:\n{outline}"
-retrieval.embedder: sentence-transformers/all-MiniLM-L6-v2
+  prompt: "The expert's actions:\n{actions}\n\nList the expert's main actions as short numbered steps."
+  max_tokens: 44
+  layout: "{outline}"
+retrieval:
+  embedder: sentence-transformers/all-MiniLM-L6-v2
+  # The tasks all read alike. What differs is the room that they start in.
+  key: "{observation}\n{outline}"
+  query: "{observation}"
 
 lora.dropout: 0
 # Both trained arms get the same number of updates.
-train: {steps: 12, batch_size: 1, learning_rate: 2e-3}
-eval: {max_turns: 9, max_tokens: 12}
+train: {steps: 10, batch_size: 1, learning_rate: 1.5e-3}
+eval: {max_turns: 7, max_tokens: 10}

@@ -150,7 +150,10 @@ class ScienceWorldSimulator:
             )
         except (OSError, ValueError) as error:
             raise InfrastructureError(f"Java did not start; check that `{find_java()} -version` works.") from error
-        parameters = GatewayParameters(port=port, auth_token=token.decode(), read_timeout=CALL_DEADLINE_S)
+        # Py4J's finalizers would call the port after this JVM is gone. The few lists that they free are small.
+        parameters = GatewayParameters(
+            port=port, auth_token=token.decode(), read_timeout=CALL_DEADLINE_S, enable_memory_management=False
+        )
         self._gateway = JavaGateway(gateway_parameters=parameters)
         with _failures():
             self._server = self._gateway.jvm.scienceworld.runtime.pythonapi.PythonInterface()

@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -54,7 +55,12 @@ class Cluster:
             redirect_stderr(stream),
             self._embed() if self._embedded else nullcontext(),
         ):
-            yield
+            # A batch system's SIGTERM then ends the run as Ctrl-C does. Ray's own handler would abort it.
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            try:
+                yield
+            finally:
+                signal.signal(signal.SIGTERM, previous)
 
     @contextmanager
     def _embed(self) -> Iterator[None]:

@@ -79,7 +79,7 @@ def test_the_files_and_the_table_agree(lab, tmp_path):
 
 
 def test_pitfall_5_every_table_names_its_scoring_rule(lab, tmp_path):
-    results = lab.run("vary.eval.score=[best, final]")
+    results = lab.run("vary.eval.score=[best, final]", "eval.repeats=5")
     write_outputs(results, tmp_path)
     best, final = ([float(r["score"]) for r in rows(tmp_path) if r["eval.score"] == rule] for rule in ("best", "final"))
     assert sum(best) > sum(final)

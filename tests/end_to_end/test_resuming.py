@@ -6,6 +6,14 @@ import psutil
 from tests.command import descendants, until
 
 
+def test_a_batch_system_s_sigterm_ends_the_run_in_good_order(user):
+    process = user.start("method=model_only")
+    until(lambda: user.stored("expert"), process)
+    process.terminate()
+    user.finish(process, status=1)
+    assert "Interrupted" in user.output
+
+
 def test_ctrl_c_loses_no_step_and_each_further_run_computes_only_what_is_new(user):
     process = user.start("method=model_only")
     until(lambda: user.stored("train"), process)

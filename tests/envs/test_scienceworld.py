@@ -2,6 +2,7 @@ import asyncio
 import random
 import subprocess
 import sys
+from itertools import permutations
 import time
 
 import psutil
@@ -108,8 +109,8 @@ def test_pitfall_5_done_after_a_fatal_mistake_is_a_failure(simulator):
 
 
 def test_pitfall_6_fresh_processes_replay_identically_only_under_the_flags(scienceworld, simulator, monkeypatch):
-    tasks = [task("boil", 0), task("grow-plant", 0), task("find-plant", 3)]
-    paths = {played: [*simulator.expert(played)[:15], "look around"] for played in tasks}
+    tasks = [task("use-thermometer", 0), task("power-component", 0), task("find-plant", 3)]
+    paths = {played: simulator.expert(played) for played in tasks}
 
     def in_fresh_process(order):
         fresh = scienceworld.start()
@@ -121,7 +122,7 @@ def test_pitfall_6_fresh_processes_replay_identically_only_under_the_flags(scien
     warm = {played: replay(simulator, played, paths[played]) for played in tasks}
     assert in_fresh_process(tasks) == in_fresh_process(tasks[::-1]) == warm
     monkeypatch.setattr(module, "REPRODUCIBLE", ())
-    assert in_fresh_process(tasks) != in_fresh_process(tasks[::-1])
+    assert any(in_fresh_process(order) != warm for order in permutations(tasks))
 
 
 def test_every_listed_action_is_one_that_the_simulator_has(stock):

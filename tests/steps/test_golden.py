@@ -31,13 +31,13 @@ DIALOGUE = (Message("system", "Be brief."), Message("user", "Name a room."), Mes
 
 # kind: (version, the start of the key, what the output comes to)
 GOLDEN = {
-    "tasks": (1, "", ""),
-    "opening": (1, "", ""),
-    "expert": (1, "", ""),
-    "ask": (1, "", ""),
-    "embed": (1, "", []),
-    "train": (1, "", []),
-    "evaluate": (1, "", ""),
+    "tasks": (1, "1f01c7c4cdec", "8c36a3efb89f"),
+    "opening": (1, "06a06828aec4", "7e850456ca9a"),
+    "expert": (1, "1fc905e46476", "d381eff65135"),
+    "ask": (1, "b37e1270e8ae", "484bec031725"),
+    "embed": (1, "2c13f9839bbc", [-0.04927, -0.01025, -0.02066]),
+    "train": (1, "76a16a1ca7d5", [21.32, 9.561, 4.675]),
+    "evaluate": (1, "b4f1d1980b47", "653fd6958f2c"),
 }
 
 
@@ -108,4 +108,5 @@ def test_a_step_gives_its_golden_output(steps, kind, tmp_path):
     else:
         essence = fingerprint(output)[:12]
     version, key, expected = GOLDEN[kind]
-    assert (step.version, step.key[:12], essence) == (version, key, pytest.approx(expected, rel=5e-3))
+    expected = pytest.approx(expected, rel=5e-3) if isinstance(expected, list) else expected
+    assert (step.version, step.key[:12], essence) == (version, key, expected)

@@ -45,7 +45,7 @@ CHANGES = {
     "retrieval.k": ("2", TRAIN, {"ask"}),
     "retrieval.embedder": ("OTHER", {"embed"}, {"ask"}),
     "retrieval.key": ("{observation}", EMBED, {"ask"}),
-    "retrieval.query": ("{observation}", EMBED, {"ask"}),
+    "retrieval.query": ("{task}", EMBED, {"ask"}),
     "anchors.select": ("all", TRAIN, {"ask"}),
     "anchors.neighbours": ("1", TRAIN, {"ask"}),
     "replay.ratio": ("0", TRAIN, {"ask"}),

@@ -1,7 +1,10 @@
 """The engine for GPUs: vLLM's asynchronous engine, with its prefix cache and many adapters at once."""
 
+import asyncio
 import uuid
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -27,6 +30,29 @@ ON_CPU = {
 }
 
 
+class _Turns:
+    """Keeps requests without an adapter out of batches with one.
+
+    vLLM's CPU kernels read "no adapter", which is slot -1, as the last slot, and apply whatever is there.
+    """
+
+    def __init__(self) -> None:
+        self._running: Counter[bool] = Counter()
+        self._changed = asyncio.Condition()
+
+    @asynccontextmanager
+    async def of(self, bare: bool) -> AsyncIterator[None]:
+        async with self._changed:
+            await self._changed.wait_for(lambda: not self._running[not bare])
+            self._running[bare] += 1
+        try:
+            yield
+        finally:
+            async with self._changed:
+                self._running[bare] -= 1
+                self._changed.notify_all()
+
+
 class VllmEngine:
     def __init__(self, served: Served) -> None:
         arguments = AsyncEngineArgs(
@@ -43,6 +69,7 @@ class VllmEngine:
         )
         self._engine = AsyncLLM.from_engine_args(arguments)
         self._loras: dict[str, Any] = {}
+        self._turns = None if torch.cuda.is_available() else _Turns()
 
     @property
     def cache_tokens(self) -> int:
@@ -84,7 +111,8 @@ class VllmEngine:
             {"prompt_token_ids": list(prompt)}, parameters, uuid.uuid4().hex, lora_request=self._lora(adapter)
         )
         try:
-            return [output async for output in stream][-1]
+            async with self._turns.of(adapter is None) if self._turns else nullcontext():
+                return [output async for output in stream][-1]
         except EngineDeadError:
             raise InfrastructureError("vLLM's engine process died.") from None
 
