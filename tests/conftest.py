@@ -1,5 +1,8 @@
+import os
 import shutil
+import tarfile
 from importlib.resources import files
+from pathlib import Path
 
 import pytest
 
@@ -63,12 +66,30 @@ def scienceworld():
     return ScienceWorldSettings().environment()
 
 
+@pytest.fixture(scope="session")
+def third_party():
+    """Real games, the small catalogue and recordings, which their licences keep out of this repository."""
+    if not (folder := os.environ.get("HAMO_TEST_DATA")):
+        pytest.skip("HAMO_TEST_DATA does not name the folder of third-party test data")
+    return Path(folder).absolute()
+
+
+@pytest.fixture(scope="session")
+def alfworld_editions(third_party, tmp_path_factory):
+    """An ALFWORLD_DATA folder for each edition of the games, by its verb."""
+    folders = {verb: tmp_path_factory.mktemp(f"alfworld-{verb}") for verb in ("put", "move")}
+    for verb, folder in folders.items():
+        with tarfile.open(third_party / "alfworld" / f"games_{verb}.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+    return folders
+
+
 @pytest.fixture
 def lab(tmp_path, qwen):
     return Lab(tmp_path, qwen.checkpoint.path)
 
 
 def pytest_sessionfinish(session):
-    """A skipped test fails the run, so that none can go missing unnoticed."""
-    if session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped"):
+    """In CI a skipped test fails the run, so that none can go missing unnoticed."""
+    if os.environ.get("CI") and session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -33,5 +33,9 @@ class MethodError(HamoError):
     """A method cannot go on with the data that it has."""
 
 
+class UnknownTask(HamoError):
+    """A recording plays no task that can be told apart among the installed ones."""
+
+
 class PromptTooLong(HamoError):
     """A prompt leaves no room for a reply. An agent may shorten it; otherwise the episode ends."""

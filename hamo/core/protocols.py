@@ -7,10 +7,12 @@ from hamo.core.records import (
     Adapter,
     Completion,
     Decoding,
+    Match,
     Message,
     Move,
     Opening,
     Outcome,
+    Recording,
     Reply,
     Request,
     Split,
@@ -34,6 +36,15 @@ class Simulator(Protocol):
     def expert(self, task: Task) -> list[str]:
         """Actions that should win the task. The caller replays them to find out."""
 
+    def identify(self, recording: Recording) -> Match:
+        """Raises `UnknownTask` with the reason. It never guesses between tasks, and may end the current episode."""
+
+    def translate(self, action: str) -> str:
+        """A recorded action in the grammar of the current episode. Most actions stay as they are."""
+
+    def agrees(self, recorded: str, replayed: str) -> bool:
+        """Whether two observations are the same, apart from how recordings are known to be written."""
+
     def close(self) -> None: ...
 
 
@@ -49,10 +60,17 @@ class Environment(Protocol):
 class EnvironmentSettings(Protocol):
     """An environment's section of the sweep file."""
 
+    @property
+    def trajectories(self) -> tuple[str, ...]:
+        """Files whose recordings are the experts. Without any, the simulator's own expert plays."""
+
     def check(self) -> None:
         """Raise `InputError` if a value is wrong, or if this machine lacks something that it needs."""
 
     def environment(self) -> Environment: ...
+
+    def remarks(self) -> list[str]:
+        """Sentences for under the results table, such as the overlaps removed from a published training list."""
 
     def kinds(self) -> tuple[str, ...]:
         """The task types to use."""

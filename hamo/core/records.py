@@ -74,6 +74,36 @@ class Trajectory:
 
 
 @dataclass(frozen=True)
+class RecordedTurn:
+    """`observation` answers the action; a recording usually lacks its last one."""
+
+    action: str
+    thought: str = ""
+    observation: str | None = None
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One record of a user's trajectory file, without its rules or any `Observation:` and `Action:` labels.
+
+    `labels` are the record's own plain fields, such as `id` or `game_file`. `opening` is all that the agent
+    was shown of its task before the first action.
+    """
+
+    labels: tuple[tuple[str, str], ...]
+    opening: str
+    turns: tuple[RecordedTurn, ...]
+
+
+@dataclass(frozen=True)
+class Match:
+    """The task that a recording plays. `held_out` names the evaluated split that training on it would leak."""
+
+    task: Task
+    held_out: Literal["dev", "test"] | None
+
+
+@dataclass(frozen=True)
 class Stage:
     """One step of a stream: the training tasks that it brings."""
 

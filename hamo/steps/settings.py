@@ -6,14 +6,16 @@ from typing import Literal
 from hamo.core.protocols import EnvironmentSettings
 from hamo.core.records import Decoding, EngineKind, Precision, ScoringRule
 from hamo.core.settings import setting
+from hamo.envs.alfworld.settings import AlfworldSettings
 from hamo.envs.scienceworld import ScienceWorldSettings
+from hamo.envs.webshop.settings import WebShopSettings
 from hamo.memory.anchors import AnchorSettings
 from hamo.memory.cards import CardSettings
 from hamo.memory.replay import ReplaySettings
 from hamo.memory.retrieval import RetrievalSettings
 from hamo.training.settings import LoraSettings, TrainSettings
 
-DomainName = Literal["scienceworld"]
+DomainName = Literal["scienceworld", "alfworld", "webshop"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class DataSettings:
     train_per_task: int | None = setting(None, "Training variations per task type. The default is all.", ge=1)
     eval_per_task: int | None = setting(None, "Evaluated variations per task type. The default is all.", ge=1)
     seed: int = setting(0, "Draws those variations. All replicates share them.", ge=0)
+    thoughts: bool = setting(False, "Train on the thoughts in trajectory files too, and not on actions alone.")
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,8 @@ class Settings:
     release: bool = setting(False, "Delete a stage's anchor cards after training on them.")
     data: DataSettings = field(default_factory=DataSettings)
     scienceworld: ScienceWorldSettings = field(default_factory=ScienceWorldSettings)
+    alfworld: AlfworldSettings = field(default_factory=AlfworldSettings)
+    webshop: WebShopSettings = field(default_factory=WebShopSettings)
     prompts: PromptSettings = field(default_factory=PromptSettings)
     cards: CardSettings = field(default_factory=CardSettings)
     retrieval: RetrievalSettings = field(default_factory=RetrievalSettings)

@@ -1,0 +1,21 @@
+"""Where environment files, published lists and trajectories are kept."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def data_home() -> Path:
+    """Holds `splits/` and `trajectories/`, and by default a folder per environment."""
+    return _named("HAMO_DATA") or user_cache_path("hamo")
+
+
+def environment_folder(name: str) -> Path:
+    """ALFWORLD_DATA or WEBSHOP_DATA. Without it, ALFWorld's own download folder counts if it has games."""
+    stock = Path.home() / ".cache" / name
+    return _named(f"{name.upper()}_DATA") or (stock if (stock / "json_2.1.1").is_dir() else data_home() / name)
+
+
+def _named(variable: str) -> Path | None:
+    return Path(value).expanduser().absolute() if (value := os.environ.get(variable)) else None
