@@ -58,6 +58,21 @@ def fetch(sweep: str, overrides: tuple[str, ...]) -> None:
         click.echo(f"{name}: {download(setting, name)}")
 
 
+@data.command()
+@click.argument("file")
+@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--env", required=True, metavar="ENV", help="scienceworld, alfworld or webshop.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, for scripts.")
+def check(file: str, overrides: tuple[str, ...], env: str, as_json: bool) -> None:
+    """Replay a trajectory file in the real environment.
+
+    FILE is JSON, JSONL or Parquet. KEY=VALUE overrides a setting by its dotted name, as in `hamo run`.
+    """
+    from hamo.sweep.check import check_file
+
+    sys.exit(check_file(file, env, overrides, as_json))
+
+
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

@@ -28,6 +28,15 @@ class Study:
 
 
 def load_study(reference: str, overrides: Sequence[str] = ()) -> Study:
+    """A study whose environments can run on this machine."""
+    study = expand_study(reference, overrides)
+    for domain in dict.fromkeys(arm.settings.domain(name) for arm in study.arms for name in arm.settings.stream):
+        domain.check()
+    return study
+
+
+def expand_study(reference: str, overrides: Sequence[str] = ()) -> Study:
+    """A study as its file gives it. Its data and Java may still be missing."""
     sweep = read_sweep(reference, overrides)
     settings = build(StudySettings, sweep.values)
     name = sweep.default_name if settings.name is None else settings.name
@@ -86,8 +95,6 @@ def _settings(values: Mapping[str, Any]) -> Settings:
         raise InputError("stream: a domain is listed twice. To teach one in several stages, set `parts`.")
     if settings.release and settings.anchors.select == "all" and method == "hamo" and settings.eval.cards != "none":
         raise InputError("release would delete every card under anchors.select=all. Change one of them.")
-    for domain in settings.stream:
-        settings.domain(domain).check()
     return replace(settings, method=method, order=_order(settings))
 
 
