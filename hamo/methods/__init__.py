@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from hamo.methods.agent_tuning import AgentTuning
 from hamo.methods.baselines import Base, HarnessOnly, ModelOnly
+from hamo.methods.eto import Eto
 from hamo.methods.hamo import Hamo
+from hamo.methods.joint import Joint
 from hamo.methods.method import Method
 
 METHODS: dict[str, Method[Any]] = {
@@ -11,4 +14,7 @@ METHODS: dict[str, Method[Any]] = {
     "harness_only": HarnessOnly(),
     "model_only": ModelOnly(),
     "hamo": Hamo(),
+    "agent_tuning": AgentTuning(),
+    "eto": Eto(),
+    "joint": Joint(),
 }

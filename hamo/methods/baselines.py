@@ -6,7 +6,8 @@ from hamo.core.protocols import Agent
 from hamo.core.records import Adapter, Opening, Stage
 from hamo.memory.retrieval import Memory
 from hamo.methods.method import Role
-from hamo.methods.prompting import chat_agent, informed_agents
+from hamo.methods.prompting import chat_agent, demonstrations, informed_agents
+from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
 
@@ -15,6 +16,9 @@ class Base:
 
     roles: tuple[Role, ...] = ()
     trains = False
+
+    def check(self, settings: Settings) -> None:
+        pass
 
     def initial(self) -> None:
         return None
@@ -31,6 +35,9 @@ class HarnessOnly:
 
     roles: tuple[Role, ...] = ("distiller", "embedder")
     trains = False
+
+    def check(self, settings: Settings) -> None:
+        pass
 
     def initial(self) -> Memory:
         return Memory()
@@ -50,13 +57,15 @@ class ModelOnly:
     roles: tuple[Role, ...] = ()
     trains = True
 
+    def check(self, settings: Settings) -> None:
+        pass
+
     def initial(self) -> Adapter | None:
         return None
 
     async def learn(self, state: Adapter | None, stage: Stage, steps: Steps) -> Adapter | None:
-        agent = chat_agent(steps.settings, stage.domain)
         trajectories = await steps.experts(stage.domain, stage.tasks)
-        return await steps.train(state, [agent.demonstration(trajectory) for trajectory in trajectories])
+        return await steps.train(state, demonstrations(trajectories, steps.settings))
 
     async def agents(
         self, state: Adapter | None, domain: str, openings: Sequence[Opening], steps: Steps

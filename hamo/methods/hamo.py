@@ -10,6 +10,7 @@ from hamo.memory.replay import sample_replay
 from hamo.memory.retrieval import Memory
 from hamo.methods.method import Role
 from hamo.methods.prompting import conditioned, informed_agents
+from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
 
@@ -23,6 +24,9 @@ class HamoState:
 class Hamo:
     roles: tuple[Role, ...] = ("distiller", "embedder")
     trains = True
+
+    def check(self, settings: Settings) -> None:
+        pass
 
     def initial(self) -> HamoState:
         return HamoState()

@@ -5,6 +5,7 @@ from typing import Literal, Protocol, TypeVar
 
 from hamo.core.protocols import Agent
 from hamo.core.records import Opening, Stage
+from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
 State = TypeVar("State")
@@ -21,6 +22,9 @@ class Method(Protocol[State]):
     @property
     def trains(self) -> bool:
         """Whether its stages train an adapter."""
+
+    def check(self, settings: Settings) -> None:
+        """Raise `InputError` if something that it alone needs is missing or bad. Called before any work."""
 
     def initial(self) -> State: ...
 

@@ -27,6 +27,12 @@ def chat_agent(
     )
 
 
+def demonstrations(trajectories: Sequence[Trajectory], settings: Settings) -> list[Dialogue]:
+    """Training dialogues without cards."""
+    agents = {domain: chat_agent(settings, domain) for domain in {trajectory.domain for trajectory in trajectories}}
+    return [agents[trajectory.domain].demonstration(trajectory) for trajectory in trajectories]
+
+
 async def conditioned(trajectories: Sequence[Trajectory], memory: Memory, steps: Steps) -> list[Dialogue]:
     """Training dialogues, each with experience retrieved afresh from the memory."""
     settings = steps.settings

@@ -113,6 +113,10 @@ class Trained:
     shortened: int
     skipped: int
 
+    @property
+    def cost(self) -> Mapping[str, int]:
+        return {"tokens_trained": self.log.tokens, "updates": len(self.log.losses)}
+
 
 @dataclass(frozen=True)
 class Train(Step[Trained]):
@@ -134,14 +138,12 @@ class Train(Step[Trained]):
                 f"No example reaches its first action in {self.train.max_tokens} tokens. Raise train.max_tokens."
             )
         job = TrainJob(self.backbone, self.parent, examples, self.lora, self.train, self.seed)
-        with store.draft_folder() as folder:
-            log = await compute.train(job, folder)
-            digest = await asyncio.to_thread(store.keep_folder, folder)
+        digest, log = await train_and_keep(job, compute, store)
         shortened = sum(kept is not None and kept != example for kept, example in zip(fitted, whole, strict=True))
         return Trained(digest, log, shortened, len(whole) - len(examples))
 
     def cost(self, output: Trained) -> Mapping[str, int]:
-        return {"tokens_trained": output.log.tokens, "updates": len(output.log.losses)}
+        return output.cost
 
 
 @dataclass(frozen=True)
@@ -156,8 +158,18 @@ class Evaluate(Step[list[Episode]]):
         return [replace(episode, segments=()) for episode in episodes]
 
     def cost(self, output: list[Episode]) -> Mapping[str, int]:
-        turns = sum(len(episode.turns) for episode in output)
-        return {**_token_cost([episode.usage for episode in output]), "episodes": len(output), "turns": turns}
+        return play_cost([episode.usage for episode in output], sum(len(episode.turns) for episode in output))
+
+
+async def train_and_keep(job: TrainJob, compute: Compute, store: Store) -> tuple[str, TrainLog]:
+    """The digest of the trained adapter in the store, and the training's log."""
+    with store.draft_folder() as folder:
+        log = await compute.train(job, folder)
+        return await asyncio.to_thread(store.keep_folder, folder), log
+
+
+def play_cost(episodes: list[Usage], turns: int) -> dict[str, int]:
+    return {**_token_cost(episodes), "episodes": len(episodes), "turns": turns}
 
 
 def _token_cost(usages: list[Usage]) -> dict[str, int]:

@@ -1,19 +1,21 @@
 """The settings of one arm. Each has a default, and each can be varied by its dotted name."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from hamo.core.protocols import EnvironmentSettings
 from hamo.core.records import Decoding, EngineKind, Precision, ScoringRule
 from hamo.core.settings import setting
 from hamo.envs.alfworld.settings import AlfworldSettings
+from hamo.envs.folders import data_home
 from hamo.envs.scienceworld import ScienceWorldSettings
 from hamo.envs.webshop.settings import WebShopSettings
 from hamo.memory.anchors import AnchorSettings
 from hamo.memory.cards import CardSettings
 from hamo.memory.replay import ReplaySettings
 from hamo.memory.retrieval import RetrievalSettings
-from hamo.training.settings import LoraSettings, TrainSettings
+from hamo.training.settings import LoraSettings, Schedule, TrainSettings
 
 DomainName = Literal["scienceworld", "alfworld", "webshop"]
 
@@ -62,8 +64,48 @@ class EvalSettings:
 
 
 @dataclass(frozen=True)
+class AgentTuningSettings:
+    chat: str = setting(
+        "general_chat.jsonl",
+        "General conversations, as JSON, JSONL or Parquet. If there are too few, they are repeated.",
+        min_length=1,
+    )
+    agent_share: float = setting(0.2, "The share of a stage's examples that are expert trajectories.", ge=0.01, lt=1)
+
+    def chat_file(self) -> Path:
+        return data_home() / "trajectories" / self.chat
+
+
+@dataclass(frozen=True)
+class EtoSettings:
+    rounds: int = setting(1, "Rounds of exploration and DPO after each stage's training.", ge=1, le=100)
+    temperature: float = setting(0.7, "The sampling temperature of exploration.", ge=0, le=2)
+    cut: tuple[DomainName, ...] = setting(("scienceworld", "webshop"), "Domains in which a losing episode is cut.")
+    extra_turns: int = setting(5, "The turns that such an episode keeps beyond the expert's length.", ge=0)
+    beta: float = setting(0.1, "DPO's beta. The reference is the adapter that enters the round.", gt=0, le=100)
+    learning_rate: float = setting(1e-5, "DPO's peak rate.", gt=0, le=1)
+    schedule: Schedule = setting("constant", "DPO's rate after the warm-up.")
+    warmup: float = setting(0.1, "The share of DPO's updates over which the rate rises.", ge=0, lt=1)
+    epochs: int = setting(3, "Passes over a round's pairs.", ge=1, le=10_000)
+    steps: int | None = setting(None, "A fixed number of updates per round, in place of `epochs`.", ge=1, le=10**6)
+    batch_size: int = setting(32, "Pairs per update.", ge=1)
+
+    def training(self, train: TrainSettings) -> TrainSettings:
+        """DPO's settings. Weight decay, clipping and the token cap are those of all training."""
+        return replace(
+            train,
+            learning_rate=self.learning_rate,
+            schedule=self.schedule,
+            warmup=self.warmup,
+            epochs=self.epochs,
+            steps=self.steps,
+            batch_size=self.batch_size,
+        )
+
+
+@dataclass(frozen=True)
 class Settings:
-    method: str = setting("hamo", "`hamo`, `base`, `harness_only` or `model_only`.")
+    method: str = setting("hamo", "`hamo`, `base`, `harness_only`, `model_only`, `agent_tuning`, `eto` or `joint`.")
     model: str = setting("Qwen/Qwen3-8B", "The backbone: a Hugging Face name or a folder.", min_length=1)
     engine: Literal["auto"] | EngineKind = setting("auto", "`auto` is vLLM on GPUs and transformers without.")
     precision: Literal["auto"] | Precision = setting("auto", "`auto` is bfloat16 on GPUs and float32 without.")
@@ -92,6 +134,8 @@ class Settings:
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     lora: LoraSettings = field(default_factory=LoraSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
+    agent_tuning: AgentTuningSettings = field(default_factory=AgentTuningSettings)
+    eto: EtoSettings = field(default_factory=EtoSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)
 
     def domain(self, name: str) -> EnvironmentSettings:

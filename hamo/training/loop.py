@@ -1,7 +1,7 @@
 """The one LoRA loop. With several workers, each takes some packs of a batch and their gradients are summed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,15 @@ from hamo.rollout.backbone import load_backbone
 from hamo.rollout.probe import Probe
 from hamo.training.examples import batches, rate
 from hamo.training.packing import Pack, pack
-from hamo.training.settings import TrainJob, TrainLog, TrainSettings
+from hamo.training.preference import dpo_loss, margin, pair
+from hamo.training.settings import Preferences, TrainJob, TrainLog, TrainSettings
 
 WEIGHTS = "adapter_model.safetensors"
 PROBE_TOKENS = 48
 CPU_ACTIVATION_BYTES = 6 * 2**30
+
+# (a batch's examples by position, a seed) -> (its loss, the tokens computed). Leaves the batch's gradient behind.
+Objective = Callable[[Sequence[int], int], tuple[float, int]]
 
 
 class Trainer:
@@ -44,7 +48,7 @@ class Trainer:
             log = self._optimise(model, job)
             after = _weights(model)
             if all(torch.equal(before[name], after[name]) for name in before):
-                raise AdapterError("Training left the adapter unchanged. Check train.learning_rate.")
+                raise AdapterError(f"Training left the adapter unchanged. Check {_rate_setting(job)}.")
             if self._rank == 0:
                 _config(job).save_pretrained(folder)
                 save_file(after, folder / WEIGHTS, metadata={"format": "pt"})
@@ -71,11 +75,45 @@ class Trainer:
         # The divisor counts the whole batch, so neither packing nor the number of workers changes the result.
         divisor = len(batch) if settings.loss == "trajectory" else sum(sum(example.mask) for example in batch)
         packs = pack(batch, settings.pack_tokens)
+        return self._accumulate(model, packs, lambda number, logprobs: -logprobs.sum() / divisor, seed)
+
+    def objective(self, model: Any, job: TrainJob) -> tuple[Objective, int]:
+        """The job's loss, and the tokens computed to prepare it."""
+        if job.preferences is not None:
+            return self._dpo(model, job.examples, job.preferences)
+        return lambda batch, seed: self.backward(model, [job.examples[i] for i in batch], job.train, seed), 0
+
+    def _dpo(self, model: Any, chosen: Sequence[Segment], preferences: Preferences) -> tuple[Objective, int]:
+        """The reference is the model as it is now. Dropout is off, so the first update starts from no margin."""
+        for module in model.modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.eval()  # on the whole model, this would also turn off the recomputing of activations
+        pairs = [pair(*sides) for sides in zip(chosen, preferences.rejected, strict=True)]
+        reference = torch.zeros(len(pairs), device=model.device)
+        with torch.no_grad():
+            for index in range(self._rank, len(pairs), self._workers):
+                reference[index] = margin(pairs[index], self._logprobs(model, pairs[index]))
+        if self._workers > 1:
+            distributed.all_reduce(reference)
+
+        def backward(batch: Sequence[int], seed: int) -> tuple[float, int]:
+            def loss(number: int, logprobs: Tensor) -> Tensor:
+                index = batch[number]
+                return dpo_loss(margin(pairs[index], logprobs), reference[index], preferences.beta) / len(batch)
+
+            return self._accumulate(model, [pairs[index] for index in batch], loss, seed)
+
+        return backward, sum(map(len, pairs))
+
+    def _accumulate(
+        self, model: Any, packs: Sequence[Pack], loss_of: Callable[[int, Tensor], Tensor], seed: int
+    ) -> tuple[float, int]:
+        """`loss_of` gives a pack's share of the batch's loss, from its number and its log-probabilities."""
         total = torch.zeros((), device=model.device)
         for number in range(self._rank, len(packs), self._workers):
             torch.manual_seed(derive_seed(seed, number))  # dropout belongs to the pack, not to the worker
             self._checkpoint_if_needed(len(packs[number]))
-            loss = -self._logprobs(model, packs[number]).sum() / divisor
+            loss = loss_of(number, self._logprobs(model, packs[number]))
             loss.backward()  # type: ignore[no-untyped-call]
             total += loss.detach()
         if self._workers > 1:
@@ -89,13 +127,13 @@ class Trainer:
         settings, parameters = job.train, _trainable(model)
         optimiser = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay, fused=True)
         plan = batches(len(job.examples), settings, job.seed)
-        losses, tokens = [], 0
-        for update, indices in enumerate(plan):
-            batch = [job.examples[index] for index in indices]
-            loss, computed = self.backward(model, batch, settings, derive_seed(job.seed, "update", update))
+        backward, tokens = self.objective(model, job)
+        losses = []
+        for update, batch in enumerate(plan):
+            loss, computed = backward(batch, derive_seed(job.seed, "update", update))
             norm = float(torch.nn.utils.clip_grad_norm_(parameters, settings.clip))
             if not math.isfinite(loss + norm):
-                raise AdapterError(f"The loss was not finite at update {update + 1}. Lower train.learning_rate.")
+                raise AdapterError(f"The loss was not finite at update {update + 1}. Lower {_rate_setting(job)}.")
             optimiser.param_groups[0]["lr"] = rate(update, len(plan), settings)
             optimiser.step()
             optimiser.zero_grad()
@@ -135,6 +173,10 @@ def _config(job: TrainJob) -> Any:
     # Set afterwards, since PEFT would make it a set, which is saved in another order by every process.
     config.target_modules = sorted(set(lora.targets))
     return config
+
+
+def _rate_setting(job: TrainJob) -> str:
+    return "train.learning_rate" if job.preferences is None else "eto.learning_rate"
 
 
 def _trainable(model: Any) -> list[Tensor]:

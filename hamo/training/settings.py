@@ -6,6 +6,7 @@ from typing import Literal
 from hamo.core.records import Adapter, Backbone, Segment
 from hamo.core.settings import setting
 
+Schedule = Literal["cosine", "linear", "constant"]
 Projection = Literal["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 PROJECTIONS: tuple[Projection, ...] = (
     "q_proj",
@@ -33,7 +34,7 @@ class TrainSettings:
     batch_size: int = setting(8, "Trajectories per update.", ge=1)
     learning_rate: float = setting(2e-4, "AdamW's peak rate. The optimiser restarts at each stage.", gt=0, le=1)
     weight_decay: float = setting(0.0, "AdamW's weight decay.", ge=0, le=1)
-    schedule: Literal["cosine", "linear", "constant"] = setting("cosine", "The rate after the warm-up.")
+    schedule: Schedule = setting("cosine", "The rate after the warm-up.")
     warmup: float = setting(0.03, "The share of updates over which the rate rises.", ge=0, lt=1)
     clip: float = setting(1.0, "The largest gradient norm.", gt=0)
     loss: Literal["trajectory", "token"] = setting(
@@ -46,8 +47,16 @@ class TrainSettings:
 
 
 @dataclass(frozen=True)
+class Preferences:
+    """A rejected example for each of a job's examples, and DPO's beta."""
+
+    rejected: tuple[Segment, ...]
+    beta: float
+
+
+@dataclass(frozen=True)
 class TrainJob:
-    """Continue `parent`, or start a new adapter if there is none."""
+    """Continue `parent`, or start a new adapter if there is none. With `preferences`, the loss is DPO's."""
 
     backbone: Backbone
     parent: Adapter | None
@@ -55,6 +64,7 @@ class TrainJob:
     lora: LoraSettings
     train: TrainSettings
     seed: int
+    preferences: Preferences | None = None
 
 
 @dataclass(frozen=True)
