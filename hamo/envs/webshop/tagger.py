@@ -1,0 +1,54 @@
+"""The nouns of a title, by the spaCy model that the official reward loads."""
+
+import json
+import threading
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from hamo.core.errors import InputError
+from hamo.envs.webshop.files import FETCH, reading
+
+MODEL = "en_core_web_sm"
+UNUSED = ("senter", "lemmatizer", "ner")
+
+_turn = threading.Lock()  # a pipeline writes to its vocabulary, so threads may not share it at once
+
+
+def find_model(data: Path) -> Path:
+    """The model's folder: the one in the data folder, else the installed package's."""
+    package = find_spec(MODEL)
+    installed = (package.submodule_search_locations if package else None) or ()
+    for folder in [data / MODEL, *(found for place in installed for found in Path(place).glob(f"{MODEL}-*"))]:
+        if (folder / "config.cfg").is_file() and (folder / "meta.json").is_file():
+            return folder
+    raise InputError(
+        f"WebShop's reward needs spaCy's model {MODEL}, which is neither installed nor in {data / MODEL}. {FETCH}."
+    )
+
+
+def model_version(folder: Path) -> str:
+    with reading(folder / "meta.json"):
+        meta = json.loads((folder / "meta.json").read_bytes())
+        return f"{meta['lang']}_{meta['name']} {meta['version']}"
+
+
+@lru_cache(4096)
+def nouns(model: Path, title: str) -> tuple[str, ...]:
+    """Lower-cased, with repeats. The process loads the model at its first purchase."""
+    with _turn:
+        pipeline = _pipeline(model)
+        # Words met inside the zone are forgotten after it, which keeps memory flat.
+        with pipeline.memory_zone():
+            return tuple(token.text.lower() for token in pipeline(title) if token.pos_ in ("NOUN", "PROPN"))
+
+
+@cache
+def _pipeline(model: Path) -> Any:
+    import spacy
+
+    try:
+        return spacy.load(model, exclude=UNUSED)
+    except (OSError, ValueError) as error:
+        raise InputError(f"spaCy could not load {model}: {error} {FETCH} for a whole copy.") from None
