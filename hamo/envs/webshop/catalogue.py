@@ -58,7 +58,7 @@ def _prepared(products: Path, attributes: Path) -> Path:
         folder = cache / key
         if _whole(folder):
             return folder
-        console = Console(stderr=True, quiet=products.stat().st_size < QUIET_BYTES)
+        console = Console(stderr=True, soft_wrap=True, quiet=products.stat().st_size < QUIET_BYTES)
         console.print(f"Indexing {products} into {folder}, once for this machine.", highlight=False, markup=False)
         with FileLock(cache / f"{key}.lock"):
             if _whole(folder):

@@ -1,6 +1,7 @@
 """The nouns of a title, by the spaCy model that the official reward loads."""
 
 import json
+import sys
 import threading
 from functools import cache, lru_cache
 from importlib.util import find_spec
@@ -44,10 +45,28 @@ def nouns(model: Path, title: str) -> tuple[str, ...]:
             return tuple(token.text.lower() for token in pipeline(title) if token.pos_ in ("NOUN", "PROPN"))
 
 
+class _NoAccelerators:
+    """Hides torch and CuPy from the thread that made it, unless they are loaded already.
+
+    spaCy imports them if it can, for features that this model does not use, at twice the cost of all the rest.
+    """
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in ("torch", "cupy") and threading.get_ident() == self._thread:
+            raise ModuleNotFoundError(name=name)
+
+
 @cache
 def _pipeline(model: Path) -> Any:
-    import spacy
-
+    # The list is replaced, never changed, because other threads may be walking it.
+    sys.meta_path = [hider := _NoAccelerators(), *sys.meta_path]
+    try:
+        import spacy
+    finally:
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not hider]
     try:
         return spacy.load(model, exclude=UNUSED)
     except (OSError, ValueError) as error:
