@@ -1,6 +1,7 @@
 """Stand-ins for testing logic without Ray or weights. The real things have tests of their own."""
 
 import asyncio
+import re
 import zlib
 from collections import Counter
 from dataclasses import dataclass
@@ -8,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hamo.analysis.results import Results
+from hamo.core.errors import UnknownTask
 from hamo.core.keys import fingerprint, generator
-from hamo.core.records import Completion, Ending, Opening, Outcome, Task
+from hamo.core.records import Completion, Ending, Match, Opening, Outcome, Task
 from hamo.rollout.episode import play
+from hamo.rollout.reenactment import reenact
 from hamo.rollout.renderer import load_renderer
 from hamo.rollout.world import World
 from hamo.runtime.resources import Hardware
@@ -56,6 +59,18 @@ class CorridorSimulator:
         self.reset(task)
         return ["go on"] * self.length
 
+    def identify(self, recording):
+        if not (found := re.search(r"Reach door (\d+) of ([\w-]+)", recording.opening)):
+            raise UnknownTask("it names no door")
+        split = next(split for split, numbers in VARIATIONS.items() if int(found[1]) in numbers)
+        return Match(Task(f"scienceworld/{found[2]}/{found[1]}", found[2]), None if split == "train" else split)
+
+    def translate(self, action):
+        return "go on" if action == "walk" else action
+
+    def agrees(self, recorded, replayed):
+        return recorded == replayed
+
     def close(self):
         pass
 
@@ -78,6 +93,12 @@ class ScriptedCompute:
 
     async def expert(self, environment, task):
         return await World(Corridor()).expert(task)
+
+    async def identify(self, environment, recording):
+        return await World(Corridor()).identify(recording)
+
+    async def reenact(self, environment, task, recording):
+        return await reenact(World(Corridor()), environment.name, task, recording)
 
     async def generate(self, served, request):
         self.requests.append(request)

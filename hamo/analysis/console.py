@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from hamo.analysis.recordings import account
 from hamo.analysis.results import Results, TrialResult
 from hamo.analysis.statistics import Estimate, conduct, estimates
 from hamo.core.records import Ending
@@ -63,9 +64,17 @@ def _remarks(results: Results) -> Iterator[str]:
         rule, split = arm.settings.eval.score, arm.settings.eval.split
         yield f"Scores are 0-100 on {split} tasks: the mean of {RULES[rule]} (eval.score={rule})."
     yield "Intervals are Student's t over seeds, for these tasks."
+    yield from results.remarks
+    recorded = {domain for trial in results.trials for domain in trial.recordings}
     for trial in results.trials:
         for domain, ceiling in trial.ceilings.items():
-            yield f"The expert scores {ceiling:.1f} on {domain} within {trial.arm.settings.eval.max_turns} turns."
+            expert = "The simulator's own expert" if domain in recorded else "The expert"
+            yield f"{expert} scores {ceiling:.1f} on {domain} within {trial.arm.settings.eval.max_turns} turns."
+    for trial in results.trials:
+        for domain, report in trial.recordings.items():
+            yield from account(domain, report, "summary.json lists them all")
+            if trial.arm.settings.data.thoughts and not report.thoughts:
+                yield f"{domain}: data.thoughts is on, but its trajectories have no thoughts."
     for name, trials in results.by_arm().items():
         if crashes := conduct(trials).get(Ending.SIMULATOR_CRASH):
             yield f"{name}: {crashes} episodes ended in a repeatable simulator crash and kept their score so far."

@@ -20,11 +20,14 @@ from hamo.store.store import publish
 
 PACKAGES = (
     "hamo",
+    "alfworld",
     "faiss-cpu",
     "peft",
     "ray",
     "scienceworld",
     "sentence-transformers",
+    "spacy",
+    "textworld",
     "torch",
     "transformers",
     "vllm",
@@ -143,6 +146,7 @@ def _summary(results: Results) -> dict[str, Any]:
         "seeds": results.seeds,
         **results.provenance,
         "versions": versions,
+        "remarks": results.remarks,
         "arms": {arm.name: _arm_summary(results, by_arm[arm.name]) for arm in results.arms},
         "trials": [
             {
@@ -157,9 +161,11 @@ def _summary(results: Results) -> dict[str, Any]:
 
 
 def _arm_summary(results: Results, trials: list[TrialResult]) -> dict[str, Any]:
+    reports = {domain: report for trial in trials for domain, report in trial.recordings.items()}
     return {
         "settings": results.resolved(trials[0].arm),
         "scores": [{"domain": d, "stage": s, **asdict(estimate)} for (d, s), estimate in estimates(trials).items()],
         "ceiling": {domain: score for trial in trials for domain, score in trial.ceilings.items()},
         "conduct": conduct(trials),
+        "trajectories": {domain: asdict(report) for domain, report in reports.items()},
     }

@@ -7,6 +7,7 @@ from typing import Any
 
 from hamo.core.keys import fingerprint
 from hamo.core.records import Episode, ScoringRule, Served
+from hamo.steps.recorded import Report
 from hamo.steps.settings import Settings
 
 BRIEF = 60  # characters of a value in an arm's name
@@ -54,6 +55,7 @@ class TrialResult:
     notes: dict[int, dict[str, Any]] = field(default_factory=dict)
     ceilings: dict[str, float] = field(default_factory=dict)
     failure: Failure | None = None
+    recordings: dict[str, Report] = field(default_factory=dict)  # by domain
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,12 @@ class Results:
         served = self.served[arm.name]
         chosen = {"engine": served.engine, "precision": served.backbone.precision, "context": served.context}
         return asdict(arm.settings) | chosen
+
+    @property
+    def remarks(self) -> list[str]:
+        """What the environments have to say about their tasks, each sentence once."""
+        sections = dict.fromkeys(arm.settings.domain(name) for arm in self.arms for name in arm.settings.stream)
+        return list(dict.fromkeys(remark for section in sections for remark in section.remarks()))
 
     def by_arm(self) -> dict[str, list[TrialResult]]:
         grouped: dict[str, list[TrialResult]] = {arm.name: [] for arm in self.arms}

@@ -64,6 +64,13 @@ class EnvironmentSettings(Protocol):
     def trajectories(self) -> tuple[str, ...]:
         """Files whose recordings are the experts. Without any, the simulator's own expert plays."""
 
+    @property
+    def splits(self) -> str:
+        """`disjoint`, or the name of published lists. Those limit which recorded tasks are trained on."""
+
+    def check_experts(self) -> None:
+        """Raise `InputError` if it has no source of experts. Asked only for methods that use them."""
+
     def check(self) -> None:
         """Raise `InputError` if a value is wrong, or if this machine lacks something that it needs."""
 

@@ -30,6 +30,11 @@ class Task:
     kind: str
 
 
+def task_of(id: str) -> str:
+    """The task behind a task's or a trajectory's id, without a recording's `@budget` or `#take`."""
+    return id.partition("#")[0].partition("@")[0]
+
+
 @dataclass(frozen=True)
 class Outcome:
     """The environment's answer to an action. Scores run to 100 and may be negative."""
@@ -54,19 +59,21 @@ class Opening:
 class Exchange:
     action: str
     outcome: Outcome
+    thought: str = ""
 
 
 @dataclass(frozen=True)
 class Trajectory:
-    """An expert's play of one task, as the installed environment replayed it."""
+    """An expert's play of one task, as the installed environment replayed it. `take` numbers a task's recordings."""
 
     domain: str
     opening: Opening
     exchanges: tuple[Exchange, ...]
+    take: int = 1
 
     @property
     def id(self) -> str:
-        return self.opening.task.id
+        return self.opening.task.id + (f"#{self.take}" if self.take > 1 else "")
 
     @property
     def won(self) -> bool:
@@ -75,11 +82,12 @@ class Trajectory:
 
 @dataclass(frozen=True)
 class RecordedTurn:
-    """`observation` answers the action; a recording usually lacks its last one."""
+    """`observation` answers the action; a recording usually lacks its last one. `learned` is its `loss` flag."""
 
     action: str
     thought: str = ""
     observation: str | None = None
+    learned: bool = True
 
 
 @dataclass(frozen=True)

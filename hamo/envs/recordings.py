@@ -182,7 +182,8 @@ def _recording(conversation: Conversation) -> Recording:
             thought, action = _reply(index + 1, text)
             musings.append(thought)
             if action:
-                turns.append(RecordedTurn(action, " ".join(filter(None, musings)), None))
+                learned = index not in conversation.unlearned
+                turns.append(RecordedTurn(action, " ".join(filter(None, musings)), None, learned))
                 musings = []
     if not turns:
         raise _BadRecord("it has no action")

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -20,8 +20,10 @@ from py4j.protocol import Py4JError, Py4JJavaError
 from scienceworld.constants import BASEPATH, ID2TASK, JAR_PATH
 
 from hamo.core.errors import InfrastructureError, InputError, SimulatorCrash
-from hamo.core.records import Ending, Opening, Outcome, Split, Task
+from hamo.core.records import Ending, Match, Opening, Outcome, Recording, Split, Task
 from hamo.core.settings import setting
+from hamo.envs.scienceworld_lists import SPLITS, Lists, eto_lists
+from hamo.envs.scienceworld_recognition import Recogniser, respell, same_words
 
 NAME = "scienceworld"
 KINDS: tuple[str, ...] = tuple(ID2TASK.values())
@@ -33,6 +35,11 @@ CALL_DEADLINE_S = 600  # the slowest call, a Mendelian gold path, takes under 30
 REJECTIONS = ("No known action matches that input", "Unknown action.")
 
 Simplification = Literal["easy", "teleportAction", "openDoors", "openContainers", "selfWateringFlowerPots"]
+EASY = ("openDoors", "selfWateringFlowerPots", "teleportAction")
+CLOSED_CONTAINERS = (
+    "ETO recorded ScienceWorld with containers open, which this release's `easy` leaves closed. "
+    "To match it, set scienceworld.simplifications=[easy,openContainers]."
+)
 
 RULES = """\
 You are an agent in ScienceWorld, a text game. You carry out a science task in a house with a hallway, \
@@ -79,13 +86,20 @@ ACTIONS = (
 class ScienceWorldSettings:
     tasks: tuple[str, ...] = setting(KINDS, "Task types, by name. The default is all 30.", min_length=1)
     simplifications: tuple[Simplification, ...] = setting(("easy",), "The simulator's simplifications.")
+    splits: Literal["disjoint", "eto"] = setting(
+        "disjoint", "The simulator's own splits, or ETO's lists, which cover 24 task types."
+    )
+    trajectories: tuple[str, ...] = setting((), "Trajectory files whose recordings replace the simulator's expert.")
     rules: str = setting(RULES, "The system message.", placeholders=("actions",))
     actions: tuple[str, ...] = setting(
         ACTIONS, "The action list, one line each. Its first words also help to find the action in a reply."
     )
 
     def environment(self) -> "ScienceWorld":
-        return ScienceWorld(tuple(sorted(set(self.simplifications))), _build())
+        chosen: set[str] = set(self.simplifications)
+        if "easy" in chosen and len(chosen) > 1:  # the simulator takes "easy" only on its own
+            chosen = chosen - {"easy"} | set(EASY)
+        return ScienceWorld(tuple(sorted(chosen)), _build(), eto_lists() if self.splits == "eto" else None)
 
     def briefing(self) -> tuple[str, tuple[str, ...]]:
         """The rules and the action list, without teleporting where the simulator would refuse it."""
@@ -100,6 +114,27 @@ class ScienceWorldSettings:
             if kind not in KINDS:
                 raise InputError(f"scienceworld.tasks: there is no task {kind!r}. Choose from {', '.join(KINDS)}.")
         find_java()
+        for split in SPLITS if self.splits == "eto" else ():
+            if not self._listed(split):
+                raise InputError(f"ETO's {split} list has none of scienceworld.tasks. Choose other tasks or splits.")
+
+    def check_experts(self) -> None:
+        """The simulator has its own."""
+
+    def remarks(self) -> list[str]:
+        if self.splits != "eto":
+            return []
+        removed = sum(kind in self.tasks for kind, _ in eto_lists().removed)
+        train, dev, test = (len(self._listed(split)) for split in SPLITS)
+        types = len(set(self._listed("test")))
+        return [
+            f"ScienceWorld uses ETO's lists: {train} training, {dev} dev and {test} test variations of {types} task "
+            f"types. {removed} more were removed from training because dev or test lists them too.",
+            *([] if "openContainers" in self.simplifications else [CLOSED_CONTAINERS]),
+        ]
+
+    def _listed(self, split: Split) -> list[str]:
+        return [kind for kind, _ in eto_lists().listed[split] if kind in self.tasks]
 
 
 @cache
@@ -123,20 +158,23 @@ def find_java() -> str:
 class ScienceWorld:
     simplifications: tuple[str, ...]
     build: str
+    lists: Lists | None = None
 
     @property
     def name(self) -> str:
         return NAME
 
     def start(self) -> "ScienceWorldSimulator":
-        return ScienceWorldSimulator(",".join(self.simplifications))
+        return ScienceWorldSimulator(",".join(self.simplifications), self.lists)
 
 
 class ScienceWorldSimulator:
     """One JVM. Its random state and object ids are global, so it never holds two episodes."""
 
-    def __init__(self, simplifications: str) -> None:
+    def __init__(self, simplifications: str, lists: Lists | None = None) -> None:
         self._simplifications = simplifications
+        self._lists = lists
+        self._held_out: dict[str, dict[Task, Literal["dev", "test"]]] = {}
         try:
             # The JVM exits when its owner's pipe closes, and the token keeps other users of the node out.
             port, token, self.process = launch_gateway(
@@ -156,10 +194,12 @@ class ScienceWorldSimulator:
             self._server = self._gateway.jvm.scienceworld.runtime.pythonapi.PythonInterface()
 
     def tasks(self, kind: str, split: Split) -> list[Task]:
+        if self._lists:
+            return [_task(kind, variation) for variation in self._lists.variations(kind, split)]
         with _failures():
             self._server.load(kind, 0, self._simplifications, False)
             variations = getattr(self._server, f"getVariations{split.title()}")()
-            return [Task(f"{NAME}/{kind}/{variation}", kind) for variation in variations]
+            return [_task(kind, variation) for variation in variations]
 
     def reset(self, task: Task) -> Opening:
         with _failures():
@@ -181,15 +221,44 @@ class ScienceWorldSimulator:
             self._load(task, gold=True)
             return list(self._server.getGoldActionSequence())
 
+    def identify(self, recording: Recording) -> Match:
+        with _failures():
+            task = _task(*self._recogniser.find(recording))
+        if task.kind not in self._held_out:
+            splits: tuple[Literal["dev", "test"], ...] = ("dev", "test")
+            self._held_out[task.kind] = {held: split for split in splits for held in self.tasks(task.kind, split)}
+        return Match(task, self._held_out[task.kind].get(task))
+
+    def translate(self, action: str) -> str:
+        return respell(action.strip())
+
+    def agrees(self, recorded: str, replayed: str) -> bool:
+        return same_words(recorded, replayed)
+
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
         self._gateway.close()
 
+    @cached_property
+    def _recogniser(self) -> Recogniser:
+        # Loading a variation builds a whole house. Its task text alone is far cheaper.
+        maker = self._gateway.jvm.scienceworld.tasks.TaskMaker1()
+        return Recogniser(
+            {kind: maker.getMaxVariations(kind) for kind in KINDS},
+            lambda variation: maker.getTask(variation[0]).get().setupGoals(variation[1]).description(),
+            lambda variation: self.reset(_task(*variation)),
+            self.step,
+        )
+
     def _load(self, task: Task, gold: bool) -> None:
         variation = int(task.id.rpartition("/")[2])
         if error := self._server.load(task.kind, variation, self._simplifications, gold):
             raise InfrastructureError(f"ScienceWorld could not load {task.id}: {error}")
+
+
+def _task(kind: str, variation: int) -> Task:
+    return Task(f"{NAME}/{kind}/{variation}", kind)
 
 
 @contextmanager

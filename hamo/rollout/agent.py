@@ -26,8 +26,10 @@ class ChatAgent:
     def demonstration(self, trajectory: Trajectory) -> Dialogue:
         """The dialogue that this agent would have if it replied with the expert's actions."""
         messages = self._open(trajectory.opening)
+        label = "Action: " if any(exchange.thought for exchange in trajectory.exchanges) else ""
         for exchange in trajectory.exchanges:
-            messages += [Message("assistant", exchange.action), Message("user", exchange.outcome.observation)]
+            reply = (exchange.thought and f"Thought: {exchange.thought}\n") + label + exchange.action
+            messages += [Message("assistant", reply), Message("user", exchange.outcome.observation)]
         return tuple(messages[:-1])
 
     def _open(self, opening: Opening) -> list[Message]:

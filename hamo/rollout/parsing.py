@@ -15,6 +15,7 @@ _QUOTED = re.compile(r'`([^`\n]+)`|"([^"\n]+)"|\*\*([^*\n]+)\*\*')
 _BULLET = re.compile(r"^(?:[>#•-]+\s*|\d+[.)]\s+)")
 _SENTENCE_END = re.compile(r"[.!:]\s")
 _REASON = re.compile(r" \((?:to|so|because) .*")
+_BRACKETED = re.compile(r"(?<![a-z])(search|click) ?\[", re.IGNORECASE)
 _DECORATION = " \t*_`\"'“”.!"
 
 
@@ -31,11 +32,33 @@ def parse_action(reply: str, verbs: Sequence[str]) -> str:
     text = _FENCE.sub("", _THOUGHTS.sub("", reply))
     marked = [found for pattern in (_TAGGED, _JSON_FIELD, _LABELLED) for found in pattern.findall(text)]
     lines = text.splitlines()
+    if "click" in verbs and (command := _bracketed(marked, lines)):
+        return command
     quoted = ["".join(groups) for groups in _QUOTED.findall(text)]
     sentences = [sentence for line in lines for sentence in _SENTENCE_END.split(line)]
     candidates = _cleaned(marked) or _cleaned([*lines, *quoted, *sentences])
     commands = (c for c in candidates if _verb(c) in verbs or c.isdigit())
     return next(commands, candidates[0] if candidates else "")
+
+
+def _bracketed(marked: Sequence[str], lines: Sequence[str]) -> str | None:
+    """WebShop's `verb[argument]`. The argument is kept whole, since it must equal a label on the page."""
+    starting = [line for line in lines if _BRACKETED.match(_BULLET.sub("", line.strip()).lstrip(_DECORATION))]
+    for text in (*marked, *starting, *lines):
+        text = text.replace('\\"', '"') if _JSON_FIELD.search(text) else text
+        if len(pieces := _BRACKETED.split(text, maxsplit=2)) > 1 and "]" in pieces[2]:
+            return f"{pieces[1].lower()}[{_argument(pieces[2]).strip()}]"
+    return None
+
+
+def _argument(text: str) -> str:
+    """Up to the bracket that closes it, or to the last one where a label's own brackets do not pair up."""
+    if text.count("]") == text.count("[") + 1:
+        depth = 1
+        for position, character in enumerate(text):
+            if not (depth := depth + (character == "[") - (character == "]")):
+                return text[:position]
+    return text.rpartition("]")[0]
 
 
 def _verb(text: str) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from hamo.core.errors import InfrastructureError, SimulatorCrash
+from hamo.core.errors import InfrastructureError, SimulatorCrash, UnknownTask
 from hamo.core.protocols import Environment, Simulator
-from hamo.core.records import Exchange, Opening, Outcome, Split, Task, Trajectory
+from hamo.core.records import Exchange, Match, Opening, Outcome, Recording, Split, Task, Trajectory
 
 T = TypeVar("T")
 
@@ -57,6 +57,23 @@ class World:
             except SimulatorCrash:
                 break
         return Trajectory(self._environment.name, self._opening, tuple(self._exchanges))
+
+    async def identify(self, recording: Recording) -> Match | str:
+        """The recording's task, or the reason why it has none."""
+        for _ in range(2):
+            try:
+                return await self._call(lambda simulator: simulator.identify(recording))
+            except UnknownTask as error:
+                return f"its task is unknown: {str(error).rstrip('.')}"
+            except SimulatorCrash as error:
+                crash = str(error)
+        return f"its task is unknown: {crash}"
+
+    async def translate(self, action: str) -> str:
+        return await self._call(lambda simulator: simulator.translate(action))
+
+    async def agrees(self, recorded: str, replayed: str) -> bool:
+        return await self._call(lambda simulator: simulator.agrees(recorded, replayed))
 
     def close(self) -> None:
         if self._simulator is not None:

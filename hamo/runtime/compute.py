@@ -13,7 +13,9 @@ from hamo.core.records import (
     Checkpoint,
     Completion,
     Episode,
+    Match,
     Opening,
+    Recording,
     Request,
     Served,
     Split,
@@ -21,6 +23,7 @@ from hamo.core.records import (
     Trajectory,
 )
 from hamo.rollout.episode import Rollout
+from hamo.rollout.reenactment import Reenactment
 from hamo.runtime import embedders, environments
 from hamo.runtime.actors import ActorWorker, answer
 from hamo.runtime.engines import EngineWorker, start_engine
@@ -59,6 +62,12 @@ class RayCompute:
 
     async def expert(self, environment: Environment, task: Task) -> Trajectory:
         return await self._simulate("experts", environment, lambda actor: actor.expert.remote(task))
+
+    async def identify(self, environment: Environment, recording: Recording) -> Match | str:
+        return await self._simulate("recordings", environment, lambda actor: actor.identify.remote(recording))
+
+    async def reenact(self, environment: Environment, task: Task, recording: Recording) -> Reenactment:
+        return await self._simulate("experts", environment, lambda actor: actor.reenact.remote(task, recording))
 
     async def generate(self, served: Served, request: Request) -> Completion:
         async def attempt() -> Completion:

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from hamo.core.protocols import Environment
-from hamo.core.records import Episode, Opening, Split, Task, Trajectory
+from hamo.core.records import Episode, Match, Opening, Recording, Split, Task, Trajectory
 from hamo.rollout.episode import Rollout, play
+from hamo.rollout.reenactment import Reenactment, reenact
 from hamo.rollout.world import World
 from hamo.runtime.actors import Actor, ActorWorker, answer, spawn
 
@@ -29,6 +30,14 @@ class EnvironmentActor(Actor):
     async def expert(self, task: Task) -> Trajectory:
         with self._world() as world:
             return await world.expert(task)
+
+    async def identify(self, recording: Recording) -> Match | str:
+        with self._world() as world:
+            return await world.identify(recording)
+
+    async def reenact(self, task: Task, recording: Recording) -> Reenactment:
+        with self._world() as world:
+            return await reenact(world, self._environment.name, task, recording)
 
     async def play(self, rollout: Rollout, engine: Any) -> Episode:
         with self._world() as world:

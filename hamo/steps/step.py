@@ -14,7 +14,9 @@ from hamo.core.records import (
     Checkpoint,
     Completion,
     Episode,
+    Match,
     Opening,
+    Recording,
     Request,
     Served,
     Split,
@@ -22,6 +24,7 @@ from hamo.core.records import (
     Trajectory,
 )
 from hamo.rollout.episode import Rollout
+from hamo.rollout.reenactment import Reenactment
 from hamo.store.store import Store
 from hamo.training.settings import TrainJob, TrainLog
 
@@ -36,6 +39,10 @@ class Compute(Protocol):
     async def opening(self, environment: Environment, task: Task) -> Opening: ...
 
     async def expert(self, environment: Environment, task: Task) -> Trajectory: ...
+
+    async def identify(self, environment: Environment, recording: Recording) -> Match | str: ...
+
+    async def reenact(self, environment: Environment, task: Task, recording: Recording) -> Reenactment: ...
 
     async def generate(self, served: Served, request: Request) -> Completion: ...
 

@@ -21,11 +21,13 @@ from hamo.core.records import (
     Served,
     Task,
     Trajectory,
+    task_of,
 )
 from hamo.memory.cards import Card, list_actions, outline_request
 from hamo.memory.retrieval import Memory, Vectors
 from hamo.rollout.episode import Rollout
 from hamo.steps.builtin import Answer, Ask, Embed, Evaluate, Expert, Open, Train
+from hamo.steps.recorded import recorded_experts
 from hamo.steps.runner import Runner
 from hamo.steps.settings import Settings
 
@@ -65,9 +67,16 @@ class Steps:
         return await self.runner.run([Expert(environment, task) for task in tasks])
 
     async def experts(self, domain: str, tasks: Sequence[Task]) -> list[Trajectory]:
-        """The expert trajectories that win. The others, and those beyond the turn limit, are noted."""
-        plays = await self.expert_plays(domain, tasks)
-        won = [play for play in plays if play.won]
+        """The expert trajectories that win. The others, and those beyond the turn limit, are noted.
+
+        With trajectory files they are the tasks' recordings, whose replay has been judged already.
+        """
+        if self.settings.domain(domain).trajectories:
+            recorded = (await recorded_experts(self.runner, self.settings, domain)).experts
+            plays, won = [], [trajectory for task in tasks for trajectory in recorded[task]]
+        else:
+            plays = await self.expert_plays(domain, tasks)
+            won = [play for play in plays if play.won]
         if not won:
             raise MethodError(f"The expert wins none of the {len(tasks)} {domain} tasks of stage {self.stage}.")
         self.notes["demonstrations"] = {
@@ -98,7 +107,12 @@ class Steps:
         """The nearest cards to each opening. A task never gets its own."""
         retrieval = self.settings.retrieval
         queries = await self.embed([retrieval.query.format(task=o.goal, observation=o.observation) for o in openings])
-        return memory.search(queries, retrieval.k, exclude=[opening.task.id for opening in openings])
+        takes = max(Counter(task_of(card.id) for card in memory.cards).values(), default=0)
+        found = memory.search(queries, retrieval.k + takes, exclude=[opening.task.id for opening in openings])
+        return [
+            [card for card in cards if task_of(card.id) != task_of(opening.task.id)][: retrieval.k]
+            for opening, cards in zip(openings, found, strict=True)
+        ]
 
     async def train(self, parent: Adapter | None, dialogues: Sequence[Dialogue]) -> Adapter:
         """Continue the adapter on the assistant's side of the dialogues."""

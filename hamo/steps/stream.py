@@ -7,6 +7,7 @@ from hamo.core.errors import MethodError
 from hamo.core.keys import generator
 from hamo.core.records import Split, Stage, Task
 from hamo.steps.builtin import ListTasks
+from hamo.steps.recorded import recorded_experts
 from hamo.steps.runner import Runner
 from hamo.steps.settings import Settings
 
@@ -18,6 +19,15 @@ async def list_tasks(runner: Runner, settings: Settings, domain: str, split: Spl
     listed = await runner.run([ListTasks(section.environment(), kind, split) for kind in section.kinds()])
     shuffled = (generator(data.seed, "sample", tasks).sample(tasks, len(tasks)) for tasks in listed)
     return sorted(task for tasks in shuffled for task in tasks[:limit])
+
+
+async def training_tasks(runner: Runner, settings: Settings, domain: str) -> list[Task]:
+    """With trajectory files, the tasks that have a recording fit to train on."""
+    if not settings.domain(domain).trajectories:
+        return await list_tasks(runner, settings, domain, "train")
+    if tasks := sorted((await recorded_experts(runner, settings, domain)).experts):
+        return tasks
+    raise MethodError(f"No record in {domain}.trajectories is fit to train on. `hamo data check` tells more.")
 
 
 def deal(tasks: Sequence[Task], parts: int, seed: int) -> list[tuple[Task, ...]]:
@@ -34,7 +44,7 @@ async def list_stages(runner: Runner, settings: Settings, seed: int) -> list[Sta
     """The stages in the order taught. The replicate's seed draws the parts; the order does not."""
     dealt: dict[str, list[tuple[Task, ...]]] = {}
     for domain in settings.stream:
-        tasks = await list_tasks(runner, settings, domain, "train")
+        tasks = await training_tasks(runner, settings, domain)
         if len(tasks) < settings.parts:
             raise MethodError(f"{domain} has {len(tasks)} training tasks for {settings.parts} parts. Lower parts.")
         dealt[domain] = deal(tasks, settings.parts, seed)

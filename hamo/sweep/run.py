@@ -11,12 +11,14 @@ from rich.text import Text
 
 from hamo.analysis.console import print_results
 from hamo.analysis.outputs import write_outputs
+from hamo.analysis.recordings import listing
 from hamo.analysis.results import Failure, Results, TrialResult
 from hamo.analysis.tracking import log_trials
 from hamo.methods import METHODS
 from hamo.runtime.cluster import Cluster
 from hamo.steps.runner import Runner
 from hamo.sweep.checkpoints import Checkpoints
+from hamo.sweep.experts import bad_records
 from hamo.sweep.preflight import allot, find_models, open_store
 from hamo.sweep.study import Study
 from hamo.sweep.trial import Trial, walk
@@ -25,6 +27,8 @@ from hamo.sweep.trial import Trial, walk
 def run_study(study: Study, out: str, console: Console, log: Console) -> Results:
     """Results go to `console`, and progress to `log`."""
     started = time.monotonic()
+    for line in listing(bad_records(study.arms), "summary.json will list them all"):
+        log.print(Text(line.strip()), soft_wrap=True)
     cluster = Cluster()
     hardware = allot(cluster.hardware, study.settings)
     store = open_store(out)

@@ -11,6 +11,7 @@ from hamo.analysis.results import Arm, show
 from hamo.core.errors import InputError
 from hamo.methods import METHODS
 from hamo.steps.settings import Settings
+from hamo.sweep.experts import with_experts
 from hamo.sweep.file import EVERY_ORDER, SweepFile, read_sweep
 from hamo.sweep.schema import StudySettings, build, suggestion
 
@@ -32,7 +33,9 @@ def load_study(reference: str, overrides: Sequence[str] = ()) -> Study:
     study = expand_study(reference, overrides)
     for domain in dict.fromkeys(arm.settings.domain(name) for arm in study.arms for name in arm.settings.stream):
         domain.check()
-    return study
+    for arm in study.arms:
+        METHODS[arm.settings.method].check(arm.settings)
+    return replace(study, arms=tuple(replace(arm, settings=with_experts(arm.settings)) for arm in study.arms))
 
 
 def expand_study(reference: str, overrides: Sequence[str] = ()) -> Study:

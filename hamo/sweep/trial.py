@@ -11,9 +11,13 @@ from hamo.analysis.results import Arm, Evaluation, Failure, TrialResult
 from hamo.core.errors import HamoError
 from hamo.core.records import Scores
 from hamo.methods import METHODS
+from hamo.steps.recorded import recorded_experts
 from hamo.steps.runner import Runner
 from hamo.steps.steps import Models, Steps
 from hamo.steps.stream import list_stages, list_tasks
+
+# WebShop's oracle is a costly search for want of an expert, and its score bounds nothing.
+WITHOUT_CEILING = ("webshop",)
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,9 @@ async def walk(trial: Trial, runner: Runner, on_stage: Callable[[int], object] =
         on_stage(stage)
 
     async def learn() -> None:
+        for domain in settings.stream:
+            if settings.domain(domain).trajectories:
+                result.recordings[domain] = (await recorded_experts(runner, settings, domain)).report
         stages = await list_stages(runner, settings, trial.seed)
         state = method.initial()
         reach(state, 0, "")
@@ -59,7 +66,7 @@ async def walk(trial: Trial, runner: Runner, on_stage: Callable[[int], object] =
             state = await method.learn(state, stage, steps_at(number))
             reach(state, number, stage.name)
         if settings.eval.ceiling:
-            pending.extend(asyncio.create_task(ceiling(domain)) for domain in settings.stream)
+            pending.extend(asyncio.create_task(ceiling(d)) for d in settings.stream if d not in WITHOUT_CEILING)
 
     errors = [*await asyncio.gather(learn(), return_exceptions=True)]
     errors += await asyncio.gather(*pending, return_exceptions=True)
