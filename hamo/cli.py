@@ -41,21 +41,29 @@ def run(sweep: str, overrides: tuple[str, ...], out: str) -> None:
 
 @hamo.group()
 def data() -> None:
-    """Get the files that a sweep needs."""
+    """Get the files that a sweep needs, and check trajectory files."""
 
 
 @data.command()
-@click.argument("sweep")
+@click.argument("target", metavar="ENV_OR_SWEEP")
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
-def fetch(sweep: str, overrides: tuple[str, ...]) -> None:
-    """Download a sweep's models, so that it can run without a network."""
-    from hamo.sweep.checkpoints import download
-    from hamo.sweep.preflight import model_names
-    from hamo.sweep.study import load_study
+@click.option("--dry-run", is_flag=True, help="List what is missing, with sizes and addresses, and download nothing.")
+@click.option(
+    "--mirror", envvar="HAMO_MIRROR", show_envvar=True, metavar="URL", help="Get data files from URL/NAME alone."
+)
+@click.option("--accept-copies", is_flag=True, help="Take downloads that miss their pin, if their contents are sound.")
+@click.option("--out", default="runs", show_default=True, metavar="DIR", help="Where the study's model pins are.")
+def fetch(
+    target: str, overrides: tuple[str, ...], dry_run: bool, mirror: str | None, accept_copies: bool, out: str
+) -> None:
+    """Download and verify all that a sweep needs, so that it runs without a network.
 
-    arms = load_study(sweep, overrides).arms
-    for name, setting in {name: key for arm in arms for key, name in model_names(arm.settings).items()}.items():
-        click.echo(f"{name}: {download(setting, name)}")
+    ENV_OR_SWEEP is a sweep, as in `hamo run`, or scienceworld, alfworld or webshop for all of that environment's
+    files. Files that are already there are verified and never changed. Run it again to finish an interrupted fetch.
+    """
+    from hamo.sweep.fetch.command import fetch_all
+
+    sys.exit(fetch_all(target, overrides, out, mirror, accept_copies, dry_run))
 
 
 @data.command()

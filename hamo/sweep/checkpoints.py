@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import httpx2
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
@@ -19,8 +20,17 @@ UNWANTED = ["onnx/*", "openvino/*", "original/*", "runs/*"]
 ARCHITECTURES = ("llama", "qwen2", "qwen3")
 
 
-def download(setting: str, name: str, revision: str | None = None) -> Path:
-    """A model's folder. The network is used only if it is not a local folder and not cached whole."""
+class ModelUnavailable(InputError):
+    def __init__(self, setting: str, name: str, problem: str) -> None:
+        self.problem = problem
+        super().__init__(
+            f"{setting}: cannot get {name!r}: {problem}. Check the name, give a local folder, "
+            "or run `hamo data fetch` with the same sweep where there is a network."
+        )
+
+
+def local_folder(setting: str, name: str) -> Path | None:
+    """The model's folder, or None if `name` is a Hugging Face name. Anything else is refused."""
     if (folder := Path(name).expanduser()).is_dir():
         if not _has_weights(folder):
             raise InputError(f"{setting}: {name} lacks config.json or its .safetensors weights. Give a model's folder.")
@@ -29,22 +39,48 @@ def download(setting: str, name: str, revision: str | None = None) -> Path:
         validate_repo_id(name)
     except HFValidationError:
         raise InputError(f"{setting}: {name!r} is neither a folder nor a Hugging Face name. Check the path.") from None
+    return None
+
+
+def cached(name: str, revision: str | None) -> Path | None:
+    """The folder of a Hugging Face model that is cached whole."""
+    try:
+        return _snapshot(name, revision, offline=True)
+    except LocalEntryNotFoundError:
+        return None
+
+
+def download(setting: str, name: str, revision: str | None = None) -> Path:
+    """A model's folder. The network is used only if it is not a local folder and not cached whole."""
     problem = "it has no .safetensors weights"
-    for cached in (True, False):
-        try:
-            files = {"allow_patterns": WANTED, "ignore_patterns": UNWANTED}
-            folder = Path(snapshot_download(name, revision=revision, local_files_only=cached, **files))  # type: ignore[call-overload]
-        except LocalEntryNotFoundError:
-            problem = "it is not cached here, and Hugging Face does not offer it or cannot be reached"
-        except HfHubHTTPError as error:
-            problem = f"Hugging Face answered {error.response.status_code}"
-        else:
-            if _has_weights(folder):
-                return folder
-    raise InputError(
-        f"{setting}: cannot get {name!r}: {problem}. Check the name, give a local folder, "
-        "or run `hamo data fetch` with the same sweep where there is a network."
+    try:
+        if folder := local_folder(setting, name) or cached(name, revision) or _snapshot(name, revision, offline=False):
+            return folder
+    except LocalEntryNotFoundError:
+        problem = "it is not cached here, and Hugging Face does not offer it or cannot be reached"
+    except HfHubHTTPError as error:
+        problem = f"Hugging Face answered {error.response.status_code}"
+    # RuntimeError is how the library's Xet transfers fail.
+    except (OSError, RuntimeError, httpx2.HTTPError) as error:
+        problem = f"its download stopped ({' '.join(str(error).split()) or type(error).__name__})"
+    raise ModelUnavailable(setting, name, problem)
+
+
+def _snapshot(name: str, revision: str | None, offline: bool) -> Path | None:
+    files = snapshot_download(
+        name, revision=revision, local_files_only=offline, allow_patterns=WANTED, ignore_patterns=UNWANTED
     )
+    return Path(files) if _has_weights(Path(files)) else None
+
+
+def pinned_revision(pins: Path, name: str) -> str | None:
+    """The revision that a study first used, if it has run."""
+    pin = _pin(pins, name)
+    return json.loads(pin.read_bytes())["revision"] if pin.exists() else None
+
+
+def _pin(pins: Path, name: str) -> Path:
+    return pins / f"{fingerprint(name)[:16]}.json"
 
 
 def _has_weights(folder: Path) -> bool:
@@ -63,14 +99,12 @@ class Checkpoints:
 
     def find(self, setting: str, name: str) -> Checkpoint:
         if name not in self.found:
-            pin = self._pins / f"{fingerprint(name)[:16]}.json"
-            pinned = json.loads(pin.read_bytes())["revision"] if pin.exists() else None
-            folder = download(setting, name, pinned)
+            folder = download(setting, name, pinned_revision(self._pins, name))
             if Path(name).expanduser().is_dir():
                 revision = self._hash(folder)
             else:
                 revision = folder.name
-                publish(pin, json.dumps({"name": name, "revision": revision}).encode())
+                publish(_pin(self._pins, name), json.dumps({"name": name, "revision": revision}).encode())
             self.found[name] = Checkpoint(name, str(folder), revision)
         return self.found[name]
 

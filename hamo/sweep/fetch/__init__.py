@@ -1,0 +1,1 @@
+"""`hamo data fetch`: pinned downloads that appear whole or not at all."""

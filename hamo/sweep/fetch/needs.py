@@ -1,0 +1,141 @@
+"""What a sweep or an environment needs, worked out while its data is still missing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import get_args
+
+from hamo.core.errors import InputError
+from hamo.envs.alfworld.games import ROOT
+from hamo.envs.folders import data_home, environment_folder
+from hamo.envs.scienceworld_lists import SPLITS
+from hamo.envs.webshop.settings import CATALOGUES, INSTRUCTIONS
+from hamo.envs.webshop.splits import ETO_LISTS
+from hamo.envs.webshop.tagger import MODEL, find_model
+from hamo.steps.settings import DomainName, Settings
+from hamo.sweep.checkpoints import cached, local_folder, pinned_revision
+from hamo.sweep.experts import WITHOUT_EXPERTS
+from hamo.sweep.fetch import contents
+from hamo.sweep.fetch.items import Item
+from hamo.sweep.fetch.sources import published
+from hamo.sweep.file import shipped
+from hamo.sweep.preflight import model_names
+from hamo.sweep.schema import find, suggestion
+from hamo.sweep.study import expand_study
+
+ENVIRONMENTS: tuple[str, ...] = get_args(DomainName)
+SCIENCEWORLD_LISTS = tuple(f"eto_sciworld_{split}_indices.json" for split in SPLITS)
+WITHOUT_FULL = "To leave out the full catalogue, and ETO's files for it, add webshop.catalogue=small."
+
+
+@dataclass(frozen=True)
+class Model:
+    setting: str
+    name: str
+    revision: str | None
+    present: bool
+
+
+@dataclass(frozen=True)
+class Needs:
+    """`own` are the missing files that only the user has, each with the setting that names it."""
+
+    items: Sequence[Item]
+    models: Sequence[Model] = ()
+    own: dict[Path, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
+def find_needs(target: str, overrides: Sequence[str], out: str) -> Needs:
+    if (name := target.lower()) in ENVIRONMENTS:
+        return _of_environment(name, overrides)
+    if not Path(target).is_file() and target.removesuffix(".yaml") not in shipped():
+        known = [*ENVIRONMENTS, *shipped()]
+        raise InputError(
+            f"There is no environment or sweep file {target!r}.{suggestion(name, known)} "
+            f"Give a YAML file, or one of {', '.join(known)}."
+        )
+    return _of_sweep(target, overrides, out)
+
+
+def _of_environment(name: str, overrides: Sequence[str]) -> Needs:
+    """The files for all of its settings. Only the catalogue is large enough to be worth narrowing."""
+    catalogues = list(CATALOGUES)
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not find(key := key.strip().lower()).name.startswith(f"{name}."):
+            raise InputError(f"{override!r} is not {name}.KEY=VALUE. To fetch by other settings, give a sweep.")
+        if key == "webshop.catalogue":
+            catalogues = [find(key).check(text)]
+    if name == "scienceworld":
+        return Needs(_items([*SCIENCEWORLD_LISTS, "eto_sciworld_sft.json"]))
+    if name == "alfworld":
+        return Needs(_items([ROOT, "eto_alfworld_sft.json"]))
+    names = [*_tagger(), INSTRUCTIONS, *(file for catalogue in catalogues for file in CATALOGUES[catalogue])]
+    items = _items([*names, *ETO_LISTS, "eto_webshop_sft.json"] if "full" in catalogues else names)
+    return Needs(items, notes=[WITHOUT_FULL] if len(catalogues) > 1 and not items[-1].present else [])
+
+
+def _of_sweep(reference: str, overrides: Sequence[str], out: str) -> Needs:
+    study = expand_study(reference, overrides)
+    arms = [arm.settings for arm in study.arms]
+    names = [name for settings in arms for name in _environment_files(settings)]
+    own, fetchable = {}, {item.path: name for name, item in published().items()}
+    for setting, places in (named for settings in arms for named in _named_files(settings)):
+        file = next((place for place in places if place.exists()), places[-1])
+        if file in fetchable:
+            names.append(fetchable[file])
+        elif not file.exists():
+            own[places[0].absolute()] = setting
+    items = _items(names)
+    if any("alfworld" in settings.stream and settings.alfworld.splits == "published" for settings in arms):
+        whole = partial(contents.games, published=True)
+        items = [replace(item, inspect=whole) if item.path.name == ROOT else item for item in items]
+
+    pins = Path(out.removeprefix("file://")).expanduser() / study.name / "pins"
+    models = []
+    for name, setting in {name: key for settings in arms for key, name in model_names(settings).items()}.items():
+        if not local_folder(setting, name):
+            revision = pinned_revision(pins, name)
+            models.append(Model(setting, name, revision, cached(name, revision) is not None))
+    return Needs(items, models, own)
+
+
+def _environment_files(settings: Settings) -> Iterator[str]:
+    if "scienceworld" in settings.stream and settings.scienceworld.splits == "eto":
+        yield from SCIENCEWORLD_LISTS
+    if "alfworld" in settings.stream:
+        yield ROOT
+    if "webshop" in settings.stream:
+        shop = settings.webshop
+        yield from (*_tagger(), *CATALOGUES[shop.catalogue])
+        if shop.goals == "human" or (shop.goals is None and shop.catalogue == "full"):
+            yield INSTRUCTIONS
+        if shop.splits == "eto":
+            yield from ETO_LISTS
+
+
+def _named_files(settings: Settings) -> Iterator[tuple[str, list[Path]]]:
+    """Each file that a setting names, as the places where a run looks for it."""
+    for domain in () if settings.method in WITHOUT_EXPERTS else settings.stream:
+        for name in settings.domain(domain).trajectories:
+            given = Path(name).expanduser()
+            yield f"{domain}.trajectories", [given, data_home() / "trajectories" / given]
+    if settings.method == "agent_tuning":
+        yield "agent_tuning.chat", [settings.agent_tuning.chat_file()]
+
+
+def _tagger() -> list[str]:
+    """Not needed if spaCy's model is installed as a package."""
+    folder = environment_folder("webshop")
+    try:
+        return [MODEL] if find_model(folder) == folder / MODEL else []
+    except InputError:
+        return [MODEL]
+
+
+def _items(names: Sequence[str]) -> list[Item]:
+    """Smallest first, so that a long download holds nothing else up."""
+    known = published()
+    return sorted((known[name] for name in dict.fromkeys(names)), key=lambda item: item.size)
