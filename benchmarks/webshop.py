@@ -128,9 +128,8 @@ def main() -> None:
         with ProcessPoolExecutor(1, spawn) as builder:
             print(f"build: {builder.submit(build).result()}", flush=True)
         sizes = {file.name: file.stat().st_size for file in cache.rglob("*") if file.is_file()}
-        print(
-            f"index: {sum(sizes.values()) / 1e9:.2f} GB, {sizes['terms'] // 8:,} terms, {sizes['weights'] // 4:,} postings"
-        )
+        terms, postings = sizes["terms"] // 8, sizes["weights"] // 4
+        print(f"index: {sum(sizes.values()) / 1e9:.2f} GB, {terms:,} terms, {postings:,} postings")
         for number in range(1, given.workers + 1):
             worker = stack.enter_context(ProcessPoolExecutor(1, spawn))  # earlier ones stay alive, to share with
             print(f"worker {number}: {worker.submit(work, queries).result()}", flush=True)
