@@ -22,6 +22,13 @@ from hamo.envs.alfworld.wording import REJECTION, goal_in
 _ANY_GOAL = "UNKNOWN GOAL"
 
 
+class _Bindings(dict[Any, Any]):
+    """The grammar deep-copies its bindings at every symbol, though it never changes what they point to."""
+
+    def __deepcopy__(self, memo: object) -> "_Bindings":
+        return _Bindings(self)
+
+
 class Engine:
     """One game from its start. The native library has one state, so a new engine ends the process's last one."""
 
@@ -82,9 +89,9 @@ class Engine:
         return commands
 
     def _derive(self, rule: str, mapping: dict[Any, Variable]) -> str:
-        variables = {place.name: self._entities[variable.name] for place, variable in mapping.items()}
+        variables = _Bindings((place.name, self._entities[variable.name]) for place, variable in mapping.items())
         context = {"state": self._state, "facts": [], "entity_infos": self._entities}
-        return self._logic.grammar.derive(rule, {**context, "variables": variables, "mapping": mapping})
+        return self._logic.grammar.derive(rule, {**context, "variables": variables, "mapping": _Bindings(mapping)})
 
 
 @cache

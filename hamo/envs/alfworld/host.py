@@ -26,8 +26,8 @@ class Host:
         self._engine = Engine(data, planning=True)
         return self._engine.plan()
 
-    def search(self, data: dict[str, Any], task_folder: str, seed: int) -> tuple[list[str], bool]:
-        """The commands of ALFWorld's hand-coded expert, and whether they win."""
+    def search(self, data: dict[str, Any], task_folder: str, seed: int) -> list[str]:
+        """The commands of ALFWorld's hand-coded expert, up to a win or until it gives up."""
         kind, thing, _, target, _ = task_folder.lower().split("-")
         aim = {"task_type": kind, "object_target": thing, "parent_target": target, "toggle_target": target}
         agent = HandCodedTWAgent()
@@ -49,4 +49,5 @@ class Host:
             except (HandCodedAgentTimeout, HandCodedAgentFailed, IndexError):  # the last: nowhere left to look
                 break
             engine.step(played[-1])
-        return played, engine.won
+        # A look only stands in for a command that did not apply, and changes nothing.
+        return [command for command in played if command != "look"]

@@ -15,8 +15,6 @@ from hamo.envs.process import Limits, Process
 
 ExpertKind = Literal["handcoded", "planner"]
 
-EXPERT_TRIES = 3
-
 
 @dataclass(frozen=True)
 class Alfworld:
@@ -68,11 +66,7 @@ class AlfworldSimulator:
         data = self._games.read(_name(task))
         if self._expert == "planner":
             return data.get("walkthrough") or self.process.call("plan", data)
-        for attempt in range(EXPERT_TRIES):
-            actions, won = self.process.call("search", data, task.id.split("/")[2], derive_seed(task.id, attempt))
-            if won:
-                break
-        return actions
+        return self.process.call("search", data, task.id.split("/")[2], derive_seed("expert", task.id))
 
     def identify(self, recording: Recording) -> Match:
         found = labelled(self._games, recording)
