@@ -42,10 +42,10 @@ def read_chat(path: Path) -> tuple[Dialogue, ...]:
     """Every conversation, up to its last reply. Raises `InputError` unless all of them can be trained on."""
     try:
         status = path.stat()
-    except OSError as error:
+    except (OSError, ValueError):
         raise InputError(
-            f"agent_tuning.chat: cannot read {path}: {error.strerror}. "
-            "Run `hamo data fetch` on this sweep, or set agent_tuning.chat to your own file of conversations."
+            f"agent_tuning.chat: there is no file {path}. Run `hamo data fetch` on this sweep, "
+            "or give the path of your own conversations, absolute or from the working folder."
         ) from None
     return _read(path, status.st_mtime_ns, status.st_size)
 

@@ -1,6 +1,8 @@
 """The settings of one arm. Each has a default, and each can be varied by its dotted name."""
 
+import os
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -67,13 +69,20 @@ class EvalSettings:
 class AgentTuningSettings:
     chat: str = setting(
         "general_chat.jsonl",
-        "General conversations, as JSON, JSONL or Parquet. If there are too few, they are repeated.",
+        "A file of general conversations, in the working folder or fetched. Too few are repeated.",
         min_length=1,
     )
     agent_share: float = setting(0.2, "The share of a stage's examples that are expert trajectories.", ge=0.01, lt=1)
 
     def chat_file(self) -> Path:
-        return data_home() / "trajectories" / self.chat
+        """The file in the working folder, or else among the fetched trajectories. It may be missing."""
+        return self._found
+
+    @cached_property
+    def _found(self) -> Path:
+        # The check before work fills this in, and it travels to Ray's workers, whose working folder differs.
+        given = Path(self.chat).expanduser()
+        return given.absolute() if os.path.exists(given) else data_home() / "trajectories" / given  # noqa: PTH110
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """AgentTuning, ETO and joint training on scripted compute, and the ablations that the shipped sweeps rely on."""
 
 import json
+import pickle
 from collections import Counter
 from dataclasses import replace
 
@@ -9,7 +10,6 @@ import pytest
 from hamo.core.errors import InputError
 from hamo.core.keys import fingerprint
 from hamo.core.records import Completion, Ending
-from hamo.methods import METHODS
 from hamo.rollout.renderer import load_renderer
 from hamo.sweep.study import load_study
 from tests.scripted import ScriptedCompute, saying
@@ -68,7 +68,7 @@ def chat_file(path, count, word="Answer"):
 
 
 def check(lab, *overrides):
-    METHODS["agent_tuning"].check(load_study(str(lab.sweep), ["method=agent_tuning", *overrides]).arms[0].settings)
+    return load_study(str(lab.sweep), ["method=agent_tuning", *overrides]).arms[0].settings
 
 
 @pytest.mark.parametrize(("overrides", "chats"), [((), 32), (("agent_tuning.agent_share=0.5",), 8)])
@@ -104,6 +104,14 @@ def test_chat_is_keyed_by_content_and_not_by_path(lab, tmp_path, monkeypatch):
     chat_file(default, 40, "Reply")
     lab.trial("method=agent_tuning")
     assert lab.computed["train"] == 2
+
+
+def test_a_relative_path_is_settled_before_it_reaches_a_worker(lab, tmp_path, monkeypatch):
+    path = chat_file(tmp_path / "mine" / "chat.jsonl", 2)
+    monkeypatch.chdir(path.parent)
+    sent = pickle.dumps(check(lab, "agent_tuning.chat=chat.jsonl"))
+    monkeypatch.chdir(tmp_path)
+    assert pickle.loads(sent).agent_tuning.chat_file() == path
 
 
 def test_real_chat_is_trained_on_whole(lab, third_party):
