@@ -1,0 +1,13 @@
+# All six orders of the three domains. The paper's Figures 6 and 7 have three of them.
+# To scale it down, see docs/paper.md.
+model: Qwen/Qwen3-8B
+method: hamo
+vary:
+  order: all
+seeds: 3
+
+stream: [scienceworld, alfworld, webshop]
+parts: 1
+scienceworld.splits: eto
+alfworld.splits: published
+webshop: {catalogue: full, splits: eto, trajectories: [eto_webshop_sft.json]}

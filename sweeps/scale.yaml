@@ -1,0 +1,15 @@
+# The paper's study of model scale: three backbones, each against its untrained self.
+# To scale it down, see docs/paper.md. `model=...` leaves one backbone; add `cards.model=null` with it.
+model: Qwen/Qwen3-8B
+cards.model: Qwen/Qwen3-8B # all backbones read the same cards, so they train on the same anchors
+method: hamo
+vary:
+  model: [Qwen/Qwen3-1.7B, Qwen/Qwen3-4B, Qwen/Qwen3-8B]
+  method: [base, hamo]
+seeds: 3
+
+stream: [scienceworld, alfworld, webshop]
+parts: 1
+scienceworld.splits: eto
+alfworld.splits: published
+webshop: {catalogue: full, splits: eto, trajectories: [eto_webshop_sft.json]}
