@@ -127,6 +127,7 @@ def _serve(factory: str, channel: socket.socket) -> None:
     except Exception as error:
         status = "starved" if isinstance(error, MemoryError | OSError) else "raised"
         channel.sendall(_line([status, f"{type(error).__name__}: {error}"]))
+        channel.recv(1)  # the owner ends it, so that a crash is never taken for a death
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ def labelled(games: Games, recording: Recording) -> list[Game]:
         if trials := _TRIAL.findall(value):
             found = [game for name, game in games.by_name.items() if name.endswith(f"/{trials[-1]}")]
             if not found:
-                raise UnknownTask(f"its {key} names {trials[-1]}, which is not a playable game in {games.root}")
+                raise UnknownTask(f"its {key} names {trials[-1]}, which is not among the playable games")
             return [game for game in found if game.name in value.replace("\\", "/")] or found
     return []
 
@@ -32,7 +32,7 @@ def alike(games: Games, recording: Recording) -> list[Game]:
     furniture = Counter(name for name, _ in {(m[1], m[0]) for m in _LISTED.finditer(room)})
     found = [game for game in games.by_name.values() if game.goal == goal and _furniture(games, game) == furniture]
     if not found:
-        raise UnknownTask(f"no game in {games.root} has its room and its goal, {goal[:100]!r}")
+        raise UnknownTask(f"no game at hand has its room and its goal, {goal[:100]!r}")
     return found
 
 

@@ -88,6 +88,9 @@ class AlfworldSettings:
             if not any(game.task.kind in self.tasks for game in division.games(split)):
                 raise InputError(f"{games.root} has no game of the chosen task types in {folders}. {FETCH}")
 
+    def check_experts(self) -> None:
+        """The simulator always has one."""
+
     def remarks(self) -> list[str]:
         games = _games()
         division = Division(games, self.splits, self.test)

@@ -1,5 +1,6 @@
 """ALFWorld as a simulator. TextWorld is not thread-safe, so each one plays in a child process of its own."""
 
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -14,6 +15,8 @@ from hamo.envs.alfworld.wording import REJECTION, goal_and_room, plain, translat
 from hamo.envs.process import Limits, Process
 
 ExpertKind = Literal["handcoded", "planner"]
+
+_listing = threading.Lock()  # simulators that start together wait for one listing of the games
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,8 @@ class Alfworld:
 
 class AlfworldSimulator:
     def __init__(self, environment: Alfworld) -> None:
-        self._games = find_games(Path(environment.folder))
+        with _listing:
+            self._games = find_games(Path(environment.folder))
         if self._games.digest != environment.games:
             raise InputError(
                 f"The games in {self._games.root} are not those that the run began with: some are missing, new or "
@@ -81,7 +85,9 @@ class AlfworldSimulator:
         return Match(found[0].task, None if side == "train" else side)
 
     def translate(self, action: str) -> str:
-        return translate(action.strip().lower(), self._games.edition)
+        command = action.strip().lower()
+        translated = translate(command, self._games.edition)
+        return action if translated == command else translated
 
     def agrees(self, recorded: str, replayed: str) -> bool:
         return plain(recorded) == plain(replayed)
