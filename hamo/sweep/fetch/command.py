@@ -68,7 +68,7 @@ def _announce(needs: Needs, console: Console, addresses: bool) -> None:
     else:
         unsized = any(not item.size for item in items) or models
         total = sum(item.size for item in items)
-        amount = f" {decimal(total)}{', and what has no size here' if unsized else ''}" if total else ""
+        amount = f" {decimal(total)}{', plus the entries without a size' if unsized else ''}" if total else ""
         console.print(f"To download:{amount}")
         for item in items:
             console.print(f"  {decimal(item.size) if item.size else '':>9}  {item.path}")

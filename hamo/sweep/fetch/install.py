@@ -92,6 +92,9 @@ def _obtain(item: Item, work: Path, network: Network, accept_copies: bool, say: 
         except FetchError as error:
             shutil.rmtree(work)
             raise FetchError(f"It cannot be unpacked: {error}. Get a sound copy.") from None
+    else:
+        # gdown makes files that only their owner can read, and clusters share data. A new folder shows the umask.
+        draft.chmod(draft.parent.stat().st_mode & 0o666)
 
     files = sorted(file for file in draft.rglob("*") if file.is_file()) if draft.is_dir() else [draft]
     record = "".join(f"{_settle(file)}  {file.relative_to(draft.parent).as_posix()}\n" for file in files)

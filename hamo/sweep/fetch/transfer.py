@@ -47,6 +47,8 @@ class Network:
 
     def get(self, download: Download, address: str, folder: Path) -> Path:
         """The whole file, in `folder`, which holds nothing else."""
+        if (file := folder / download.name).exists():
+            return file
         # Behind a firewall that drops packets, every file would wait out the same timeout.
         if host(address) in self._silent:
             raise FetchError("cannot be reached")
@@ -78,6 +80,7 @@ def _transfer(download: Download, address: str, folder: Path, advance: Advance) 
 
     def watch(done: int, total: int | None) -> None:
         if max(done, total or 0) > size_limit(download):
+            shutil.rmtree(folder, ignore_errors=True)
             raise FetchError(f"sends more than {decimal(size_limit(download))}, far more than this file holds")
         if total and total > room:
             raise FetchError(f"sends {decimal(total)}, but the disk has room for {decimal(room)}")
@@ -96,8 +99,6 @@ def _transfer(download: Download, address: str, folder: Path, advance: Advance) 
         timeout=TIMEOUT_S,
         progress=watch,
     )
-    # gdown makes files that only their owner can read, and data is shared on clusters.
-    file.chmod(folder.stat().st_mode & 0o666)
     return file
 
 
