@@ -5,8 +5,9 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
 from hamo.core.errors import InputError
+from hamo.core.records import Split
 from hamo.core.settings import setting
-from hamo.envs.alfworld.games import FETCH, KINDS, NAME, SEEN, UNSEEN, Games, find_games
+from hamo.envs.alfworld.games import FETCH, KINDS, NAME, SEEN, TRAIN, UNSEEN, Games, find_games
 from hamo.envs.alfworld.simulator import Alfworld, ExpertKind
 from hamo.envs.alfworld.splits import TESTED, Division, Splits, TestGames, check_published
 from hamo.envs.alfworld.wording import TEMPLATES, translate
@@ -84,7 +85,8 @@ class AlfworldSettings:
         if self.splits == "published":
             check_published(games)
         division = Division(games, self.splits, self.test)
-        for split, folders in (("train", "train"), ("test", " or ".join(TESTED[self.test]))):
+        needed: dict[Split, str] = {"train": TRAIN, "test": " or ".join(TESTED[self.test])}
+        for split, folders in needed.items():
             if not any(game.task.kind in self.tasks for game in division.games(split)):
                 raise InputError(f"{games.root} has no game of the chosen task types in {folders}. {FETCH}")
 
