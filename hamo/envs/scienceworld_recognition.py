@@ -82,7 +82,7 @@ class Recogniser:
         self._variations = [(kind, number) for kind, count in counts.items() for number in range(count)]
         self._counted = [[v for v in self._variations if not v[0].startswith(skipped)] for skipped in SKIPPED]
         self._goal = cache(lambda variation: _goal(describe(variation)))
-        self._start = cache(lambda variation: _room(reset(variation).observation))
+        self._view = cache(lambda variation: reset(variation).observation)
 
     def find(self, recording: Recording) -> Variation:
         stated, room = _goal(recording.opening), _room(recording.opening)
@@ -92,16 +92,16 @@ class Recogniser:
         claims = {variation for variation in (*named, *counted) if not stated or self._goal(variation) == stated}
         if not claims and not self._alike(stated):
             claims = {variation for variation in (*named, *counted) if self._drifted(stated, variation)}
-        claims = {variation for variation in claims if not room or self._start(variation) == room}
-        if len(claims) == 1 and claims <= set(named):
-            return claims.pop()
-        # A count may be a mere row number, so it holds only if the observations bear it out.
+        claims = {variation for variation in claims if not room or _room(self._view(variation)) == room}
+        # A count may be a mere row number, so it holds only if the first view or the observations bear it out.
+        if len(claims) == 1 and ((claim := min(claims)) in named or self._opens_alike(claim, recording)):
+            return claim
         if claims and len(fitting := self._fitting(sorted(claims), recording)) == 1:
             return fitting[0]
         if not (alike := self._alike(stated)):
             raise UnknownTask(f"no variation has its task text, {' '.join(stated)[:120]!r}")
         room = room or (_room(first.observation or "") if (first := recording.turns[0]).action == "look around" else ())
-        alike = [variation for variation in alike if not room or self._start(variation) == room]
+        alike = [variation for variation in alike if not room or _room(self._view(variation)) == room]
         fitting = self._fitting(alike, recording)
         if not fitting:
             raise UnknownTask("its observations fit no variation that has its task text")
@@ -149,10 +149,13 @@ class Recogniser:
         needed = sum(turn.observation is not None for turn in recording.turns) / 2
         return [v for v, own in found.items() if len(own) >= needed and not any(own < o for o in found.values())]
 
-    def _reproduced(self, variation: Variation, recording: Recording) -> set[int]:
-        opening = self._reset(variation)
+    def _opens_alike(self, variation: Variation, recording: Recording) -> bool:
         shown = _ROOM.search(recording.opening)
-        matched = {-1} if shown and same_words(recording.opening[shown.start() :], opening.observation) else set()
+        return shown is not None and same_words(recording.opening[shown.start() :], self._view(variation))
+
+    def _reproduced(self, variation: Variation, recording: Recording) -> set[int]:
+        matched = {-1} if self._opens_alike(variation, recording) else set()
+        self._reset(variation)
         for index, turn in enumerate(recording.turns):
             outcome = self._step(respell(turn.action))
             if turn.observation is not None and same_words(turn.observation, outcome.observation):
