@@ -81,7 +81,7 @@ class Process:
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, **variables, **self._variables},
-                start_new_session=True,  # Ctrl-C is for the owner
+                process_group=0,  # Ctrl-C is for the owner
             )
         self._answer(InfrastructureError)
 
