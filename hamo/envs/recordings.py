@@ -24,7 +24,7 @@ ROLES: dict[str, Literal["system", "user", "assistant"]] = {
     **dict.fromkeys(("assistant", "gpt", "agent", "model"), "assistant"),
 }
 
-_TASK = re.compile(r"your task is to[^.\n]*|instruction:\s*\[SEP\][^[]*(?=\[SEP\] Search\s*$)", re.IGNORECASE)
+_TASK = re.compile(r"your task is to.*|instruction:\s*\[SEP\][^[]*(?=\[SEP\] Search\s*$)", re.IGNORECASE)
 _HANDOVER = re.compile(r"here is (?:your|the) task[.:]", re.IGNORECASE)
 _ASSENT = re.compile(r"(?:ok|okay|sure|understood|got it|alright|yes|ready)\b", re.IGNORECASE)
 _OBSERVATION = re.compile(r"\Aobservation(?: \d+)?:", re.IGNORECASE)
@@ -90,13 +90,13 @@ def _rows(path: Path) -> tuple[Literal["line", "record"], Iterable[tuple[int, An
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, or name it .parquet if it is that.") from None
+    # Either layout is often saved under the other's name, so the name only decides how a syntax error is told.
     try:
-        if text.strip() and path.suffix.lower() not in (".jsonl", ".ndjson"):
-            whole = json.loads(text)
-            return "record", enumerate(whole if isinstance(whole, list) and not _is_turns(whole) else [whole], 1)
+        whole = json.loads(text if text.strip() else "[]")
+        return "record", enumerate(whole if isinstance(whole, list) and not _is_turns(whole) else [whole], 1)
     except json.JSONDecodeError as error:
-        # A record per line is often saved as .json too.
-        if error.msg != "Extra data" or "\n" in text[: error.pos].strip():
+        first_line_whole = error.msg == "Extra data" and "\n" not in text[: error.pos].strip()
+        if not first_line_whole and path.suffix.lower() not in (".jsonl", ".ndjson"):
             raise InputError(f"{path} is not JSON: {error.msg} at line {error.lineno}, column {error.colno}.") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path} nests too deeply, or holds too long a number, to be a list of records.") from None
@@ -209,7 +209,13 @@ def _start(conversation: Conversation) -> int:
 
 def _tasks(messages: Dialogue) -> Iterator[tuple[int, str]]:
     for index, message in enumerate(messages):
-        if message.role != "assistant" and (stated := _TASK.findall(_observation(message.content.strip()))):
+        # ScienceWorld's `task` action only repeats the current one.
+        asked = index > 0 and messages[index - 1].content.lower().split()[-2:] in (["task"], ["action:", "task"])
+        if (
+            message.role != "assistant"
+            and not asked
+            and (stated := _TASK.findall(_observation(message.content.strip())))
+        ):
             yield index, stated[-1].lower().strip()
 
 

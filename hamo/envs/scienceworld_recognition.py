@@ -39,7 +39,7 @@ TO_VERB = len(("your", "task", "is", "to", "boil"))
 SIMILAR = 0.85  # of a task text whose wording has drifted between releases
 
 _RESPELLED = re.compile(r"\b(green) (house)\b|\b(bath) (tub)\b", re.IGNORECASE)
-_GOAL = re.compile(r"your task is to.*?(?=this (?:room|outside location) is called|\n\s*\n|\Z)", re.I | re.DOTALL)
+_GOAL = re.compile(r"your task is to.*?(?=this (?:room|outside location) is called|$)", re.IGNORECASE | re.MULTILINE)
 _ROOM = re.compile(r"this (?:room|outside location) is called[^.]*", re.IGNORECASE)
 _PAIR = re.compile(r"\(([^(),]+), ([^(),]+)\)")
 

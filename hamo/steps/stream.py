@@ -17,6 +17,8 @@ async def list_tasks(runner: Runner, settings: Settings, domain: str, split: Spl
     section, data = settings.domain(domain), settings.data
     limit = data.train_per_task if split == "train" else data.eval_per_task
     listed = await runner.run([ListTasks(section.environment(), kind, split) for kind in section.kinds()])
+    if not any(listed):
+        raise MethodError(f"{domain} has no {split} task. Change {domain}.splits, its task types or eval.split.")
     shuffled = (generator(data.seed, "sample", tasks).sample(tasks, len(tasks)) for tasks in listed)
     return sorted(task for tasks in shuffled for task in tasks[:limit])
 

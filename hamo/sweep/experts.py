@@ -31,8 +31,7 @@ def with_experts(settings: Settings) -> Settings:
         section: Any = settings.domain(domain)
         files: tuple[str, ...] = ()
         if settings.method not in WITHOUT_EXPERTS:
-            if hasattr(section, "check_experts"):
-                section.check_experts()
+            section.check_experts()
             files = tuple(dict.fromkeys(map(locate, section.trajectories)))
             read_entries(files)
         rules = _thinking(section.rules) if settings.data.thoughts and domain in recorded else section.rules

@@ -79,10 +79,16 @@ def test_going_back_to_webshops_start_page_opens_no_new_episode(tmp_path):
     assert len(read_recordings(save(tmp_path, [record(turns * 2)])).records[1].turns) == 4
 
 
+def test_asking_for_the_task_again_opens_no_new_episode(tmp_path):
+    turns = [*PLAIN[:3], ("gpt", "Action: task"), ("user", "Task description:\nYour task is to find a pen."), PLAIN[3]]
+    assert len(read_recordings(save(tmp_path, [record(turns)])).records[1].turns) == 3
+
+
 def test_json_jsonl_and_parquet_agree(tmp_path):
     rows = [record(PLAIN, ("role", "content"), id=7), record(PLAIN, ("role", "content"), id=None)]
     expected = read_recordings(save(tmp_path, rows)).records
     assert [recording.labels for recording in expected.values()] == [(("id", "7"),), ()]
+    assert read_recordings(save(tmp_path, rows, "array.jsonl")).records == expected
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "file.parquet")
     assert read_recordings(tmp_path / "file.parquet").records == expected
     for name in ("lines.jsonl", "lines.json"):
