@@ -30,6 +30,11 @@ class Task:
     kind: str
 
 
+def task_of(id: str) -> str:
+    """The task behind a task's or a trajectory's id, without a recording's `@budget` or `#take`."""
+    return id.partition("#")[0].partition("@")[0]
+
+
 @dataclass(frozen=True)
 class Outcome:
     """The environment's answer to an action. Scores run to 100 and may be negative."""
@@ -54,23 +59,56 @@ class Opening:
 class Exchange:
     action: str
     outcome: Outcome
+    thought: str = ""
 
 
 @dataclass(frozen=True)
 class Trajectory:
-    """An expert's play of one task, as the installed environment replayed it."""
+    """An expert's play of one task, as the installed environment replayed it. `take` numbers a task's recordings."""
 
     domain: str
     opening: Opening
     exchanges: tuple[Exchange, ...]
+    take: int = 1
 
     @property
     def id(self) -> str:
-        return self.opening.task.id
+        return self.opening.task.id + (f"#{self.take}" if self.take > 1 else "")
 
     @property
     def won(self) -> bool:
         return bool(self.exchanges) and self.exchanges[-1].outcome.ending is Ending.SUCCESS
+
+
+@dataclass(frozen=True)
+class RecordedTurn:
+    """`observation` answers the action; a recording usually lacks its last one. `learned` is its `loss` flag."""
+
+    action: str
+    thought: str = ""
+    observation: str | None = None
+    learned: bool = True
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One record of a user's trajectory file, without its rules or any `Observation:` and `Action:` labels.
+
+    `labels` are the record's own plain fields, such as `id` or `game_file`. `opening` is all that the agent
+    was shown of its task before the first action.
+    """
+
+    labels: tuple[tuple[str, str], ...]
+    opening: str
+    turns: tuple[RecordedTurn, ...]
+
+
+@dataclass(frozen=True)
+class Match:
+    """The task that a recording plays. `held_out` names the evaluated split that training on it would leak."""
+
+    task: Task
+    held_out: Literal["dev", "test"] | None
 
 
 @dataclass(frozen=True)

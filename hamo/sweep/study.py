@@ -11,6 +11,7 @@ from hamo.analysis.results import Arm, show
 from hamo.core.errors import InputError
 from hamo.methods import METHODS
 from hamo.steps.settings import Settings
+from hamo.sweep.experts import with_experts
 from hamo.sweep.file import EVERY_ORDER, SweepFile, read_sweep
 from hamo.sweep.schema import StudySettings, build, suggestion
 
@@ -28,6 +29,17 @@ class Study:
 
 
 def load_study(reference: str, overrides: Sequence[str] = ()) -> Study:
+    """A study whose environments can run on this machine."""
+    study = expand_study(reference, overrides)
+    for domain in dict.fromkeys(arm.settings.domain(name) for arm in study.arms for name in arm.settings.stream):
+        domain.check()
+    for arm in study.arms:
+        METHODS[arm.settings.method].check(arm.settings)
+    return replace(study, arms=tuple(replace(arm, settings=with_experts(arm.settings)) for arm in study.arms))
+
+
+def expand_study(reference: str, overrides: Sequence[str] = ()) -> Study:
+    """A study as its file gives it. Its data and Java may still be missing."""
     sweep = read_sweep(reference, overrides)
     settings = build(StudySettings, sweep.values)
     name = sweep.default_name if settings.name is None else settings.name
@@ -86,8 +98,6 @@ def _settings(values: Mapping[str, Any]) -> Settings:
         raise InputError("stream: a domain is listed twice. To teach one in several stages, set `parts`.")
     if settings.release and settings.anchors.select == "all" and method == "hamo" and settings.eval.cards != "none":
         raise InputError("release would delete every card under anchors.select=all. Change one of them.")
-    for domain in settings.stream:
-        settings.domain(domain).check()
     return replace(settings, method=method, order=_order(settings))
 
 
