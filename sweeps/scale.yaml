@@ -1,7 +1,6 @@
 # The paper's study of model scale: three backbones, each against its untrained self.
-# To scale it down, see docs/paper.md. `model=...` leaves one backbone; add `cards.model=null` with it.
+# To scale it down, see docs/paper.md.
 model: Qwen/Qwen3-8B
-cards.model: Qwen/Qwen3-8B # all backbones read the same cards, so they train on the same anchors
 method: hamo
 vary:
   model: [Qwen/Qwen3-1.7B, Qwen/Qwen3-4B, Qwen/Qwen3-8B]

@@ -1,7 +1,6 @@
 # The paper's Figure 3: ScienceWorld in four parts, on two backbones. `joint` is an upper reference of our own.
-# To scale it down, see docs/paper.md. `model=...` leaves one backbone; add `cards.model=null` with it.
+# To scale it down, see docs/paper.md.
 model: Qwen/Qwen3-8B
-cards.model: Qwen/Qwen3-8B # both backbones read the same cards
 method: hamo
 vary:
   model: [Qwen/Qwen3-8B, Qwen/Qwen3-14B]

@@ -86,6 +86,13 @@ def alfworld_editions(third_party, tmp_path_factory):
 
 
 @pytest.fixture
+def sample_data(third_party, alfworld_editions, monkeypatch):
+    monkeypatch.setenv("HAMO_DATA", str(third_party))
+    monkeypatch.setenv("ALFWORLD_DATA", str(alfworld_editions["move"]))
+    monkeypatch.setenv("WEBSHOP_DATA", str(third_party / "webshop"))
+
+
+@pytest.fixture
 def lab(tmp_path, qwen):
     return Lab(tmp_path, qwen.checkpoint.path)
 

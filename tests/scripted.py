@@ -4,7 +4,7 @@ import asyncio
 import re
 import zlib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,6 +75,15 @@ class CorridorSimulator:
         pass
 
 
+def record(door, kind="boil", actions=None, answer=None, **labels):
+    """A play of the corridor. It wins unless `actions` say otherwise."""
+    turns = [{"role": "user", "content": f"Reach door {door} of {kind}."}]
+    for step, action in enumerate(actions or ["go on"] * (2 + door % 3), 1):
+        turns.append({"role": "assistant", "content": f"Thought: Onward {step}.\nAction: {action}"})
+        turns.append({"role": "user", "content": answer or f"You are at step {step}."})
+    return {**labels, "messages": turns[:-1]}
+
+
 def saying(renderer, text):
     """A completion of the given text and an end of turn."""
     tokens = (*renderer.encode(text), renderer.end_of_turn)
@@ -92,7 +101,7 @@ class ScriptedCompute:
         return await World(Corridor()).reset(task)
 
     async def expert(self, environment, task):
-        return await World(Corridor()).expert(task)
+        return await World(Corridor(environment.name)).expert(task)
 
     async def identify(self, environment, recording):
         return await World(Corridor()).identify(recording)
@@ -114,7 +123,7 @@ class ScriptedCompute:
 
     async def train(self, job, folder):
         self.jobs.append(job)
-        (folder / "weights").write_text(fingerprint(job.parent, job.examples, job.lora, job.train, job.seed))
+        (folder / "weights").write_text(fingerprint(replace(job, backbone=None)))
         return TrainLog((2.0, 1.0), sum(len(example.tokens) for example in job.examples))
 
     async def play(self, rollout):

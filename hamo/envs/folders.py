@@ -5,6 +5,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+VARIABLES = ("HAMO_DATA", "ALFWORLD_DATA", "WEBSHOP_DATA")
+
 
 def data_home() -> Path:
     """Holds `splits/` and `trajectories/`, and by default a folder per environment."""
@@ -15,6 +17,11 @@ def environment_folder(name: str) -> Path:
     """ALFWORLD_DATA or WEBSHOP_DATA. Without it, ALFWorld's own download folder counts if it has games."""
     stock = Path.home() / ".cache" / name
     return _named(f"{name.upper()}_DATA") or (stock if (stock / "json_2.1.1").is_dir() else data_home() / name)
+
+
+def settle_variables() -> None:
+    """Make relative folders absolute, for the workers that this process starts in other working folders."""
+    os.environ.update({variable: str(folder) for variable in VARIABLES if (folder := _named(variable))})
 
 
 def _named(variable: str) -> Path | None:

@@ -26,7 +26,7 @@ CARD_FIELDS = ("task", "outline", "observation")
 @dataclass(frozen=True)
 class CardSettings:
     outline: Literal["llm", "actions"] = setting("llm", "Have a model write the outline, or list the raw actions.")
-    model: str | None = setting(None, "The model that writes outlines. The default is the frozen backbone.")
+    model: str | None = setting(None, "Writes outlines. The default is the reference arm's frozen backbone.")
     rules: str = setting(DISTILLER_RULES, "That model's system message.")
     prompt: str = setting(
         DISTILLER_PROMPT,

@@ -14,6 +14,7 @@ from hamo.analysis.outputs import write_outputs
 from hamo.analysis.recordings import listing
 from hamo.analysis.results import Failure, Results, TrialResult
 from hamo.analysis.tracking import log_trials
+from hamo.envs.folders import settle_variables
 from hamo.methods import METHODS
 from hamo.runtime.cluster import Cluster
 from hamo.steps.runner import Runner
@@ -29,6 +30,7 @@ def run_study(study: Study, out: str, console: Console, log: Console) -> Results
     started = time.monotonic()
     for line in listing(bad_records(study.arms), "summary.json will list them all"):
         log.print(Text(line.strip()), soft_wrap=True)
+    settle_variables()
     cluster = Cluster()
     hardware = allot(cluster.hardware, study.settings)
     store = open_store(out)

@@ -64,8 +64,19 @@ def expand_study(reference: str, overrides: Sequence[str] = ()) -> Study:
         # A named arm may restate one that is there already, but not take its name for something else.
         if len({arm for other, arm in named if other == label}) > 1 or not label.strip():
             raise InputError(f"arms: the name {label!r} is taken by an arm with other settings. Choose another.")
-    expanded = tuple(Arm(label, arm, {key: _get(arm, key) for key in varied}) for label, arm in dict(named).items())
-    return Study(name, settings, tuple(seeds), expanded, arms.get(unvaried, expanded[0].name))
+    first = unvaried if unvaried in arms else named[0][1]
+    expanded = tuple(
+        Arm(label, _with_card_writer(arm, first.model), {key: _get(arm, key) for key in varied})
+        for label, arm in dict(named).items()
+    )
+    return Study(name, settings, tuple(seeds), expanded, arms[first])
+
+
+def _with_card_writer(settings: Settings, model: str) -> Settings:
+    """All backbones of a study read the same cards, so that they also train on the same anchors."""
+    if settings.cards.model or settings.model == model:
+        return settings
+    return replace(settings, cards=replace(settings.cards, model=model))
 
 
 def _design(sweep: SweepFile, design: str, unvaried: Settings, seeds: int) -> list[dict[str, Any]]:

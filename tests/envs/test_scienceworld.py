@@ -2,8 +2,8 @@ import asyncio
 import random
 import subprocess
 import sys
-from itertools import permutations
 import time
+from itertools import permutations
 
 import psutil
 import pytest

@@ -8,7 +8,6 @@ from dataclasses import replace
 import pytest
 
 from hamo.core.errors import InputError
-from hamo.core.keys import fingerprint
 from hamo.core.records import Completion, Ending
 from hamo.rollout.renderer import load_renderer
 from hamo.sweep.study import load_study
@@ -16,13 +15,6 @@ from tests.scripted import ScriptedCompute, saying
 
 
 class Preferring(ScriptedCompute):
-    """Its adapters depend on a job's preferences too."""
-
-    async def train(self, job, folder):
-        if job.preferences:
-            (folder / "preferences").write_text(fingerprint(job.preferences))
-        return await super().train(job, folder)
-
     @property
     def dpo(self):
         return [job for job in self.jobs if job.preferences]

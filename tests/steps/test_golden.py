@@ -13,13 +13,16 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 from hamo.core.keys import fingerprint
-from hamo.core.records import Checkpoint, Decoding, Message, Served, Task
+from hamo.core.records import Adapter, Checkpoint, Decoding, Message, RecordedTurn, Recording, Served, Task
 from hamo.rollout.agent import ChatAgent
 from hamo.rollout.engines.transformers import TransformersEngine
 from hamo.rollout.episode import Rollout, play
+from hamo.rollout.reenactment import reenact
 from hamo.rollout.world import World
 from hamo.runtime.embedders import EmbedderActor
 from hamo.steps import builtin
+from hamo.steps.exploration import Comparison, Explore, Prefer
+from hamo.steps.recorded import Identify, Reenact
 from hamo.steps.step import Step
 from hamo.store.store import Store
 from hamo.sweep.checkpoints import download
@@ -37,6 +40,10 @@ GOLDEN = {
     "ask": (1, "b37e1270e8ae", "484bec031725"),
     "embed": (1, "2c13f9839bbc", [-0.04927, -0.01025, -0.02066]),
     "train": (1, "76a16a1ca7d5", [21.32, 9.561, 4.675]),
+    "identify": (1, "", ""),
+    "reenact": (1, "", ""),
+    "explore": (1, "", ""),
+    "prefer": (1, "", []),
     "evaluate": (1, "b4f1d1980b47", "653fd6958f2c"),
 }
 
@@ -45,7 +52,7 @@ class InProcess:
     """The real simulator, engine, embedder and trainer, without Ray."""
 
     def __init__(self, environment, served):
-        self.world, self.engine = World(environment), TransformersEngine(served)
+        self.world, self.served, self.engine = World(environment), served, TransformersEngine(served)
 
     async def tasks(self, environment, kind, split):
         return await self.world.tasks(kind, split)
@@ -55,6 +62,12 @@ class InProcess:
 
     async def expert(self, environment, task):
         return await self.world.expert(task)
+
+    async def identify(self, environment, recording):
+        return await self.world.identify(recording)
+
+    async def reenact(self, environment, task, recording):
+        return await reenact(self.world, environment.name, task, recording)
 
     async def generate(self, served, request):
         return await self.engine.generate(request)
@@ -72,12 +85,13 @@ class InProcess:
 
 
 @pytest.fixture(scope="module")
-def steps(scienceworld, smollm):
+def steps(scienceworld, smollm, tmp_path_factory):
     backbone = replace(smollm, checkpoint=replace(smollm.checkpoint, revision="golden"))
     served = Served(backbone, "transformers", 2048)
     embedder = Checkpoint("", str(download("embedder", "sentence-transformers/all-MiniLM-L6-v2")), "golden")
     agent = ChatAgent("Reply with: look around", ("look",), "{experience}{task}")
     training = TrainSettings(steps=3, learning_rate=1e-3)
+    rollouts = (Rollout(scienceworld, TASK, agent, served, Decoding(0.7, 5), 2, 0),)
     made = [
         builtin.ListTasks(scienceworld, "boil", "test"),
         builtin.Open(scienceworld, TASK),
@@ -85,28 +99,40 @@ def steps(scienceworld, smollm):
         builtin.Ask(served, DIALOGUE[:2], Decoding(0, 6), 0),
         builtin.Embed(embedder, "boil water"),
         builtin.Train(backbone, None, (DIALOGUE,), LoraSettings(dropout=0), training, 0),
-        builtin.Evaluate((Rollout(scienceworld, TASK, agent, served, Decoding(0.7, 5), 2, 0),)),
+        builtin.Evaluate(rollouts),
+        Explore(rollouts),
     ]
-    compute = InProcess(scienceworld, served)
-    yield {step.kind: step for step in made}, compute
+    compute, store = InProcess(scienceworld, served), Store(tmp_path_factory.mktemp("store"))
+    steps = {step.kind: step for step in made}
+    kinds = ("opening", "train", "explore")
+    opening, trained, [attempt] = (asyncio.run(steps[kind].compute(compute, store)) for kind in kinds)
+    turns = (RecordedTurn("look around", observation=opening.observation), RecordedTurn("inventory"))
+    recording = Recording((("id", "4-3_5"),), opening.goal, turns)
+    parent, pairs = Adapter("golden", str(store.folder(trained.digest))), (Comparison(DIALOGUE, attempt, True),)
+    steps["identify"] = Identify(scienceworld, (recording,))
+    steps["reenact"] = Reenact(scienceworld, TASK, recording)
+    steps["prefer"] = Prefer(backbone, parent, pairs, 0.01, LoraSettings(), replace(training, learning_rate=1e-4), 0)
+    yield steps, compute
     compute.world.close()
 
 
-def test_every_built_in_step_has_a_golden_output():
-    assert {step.kind for step in Step.__subclasses__()} == set(GOLDEN)
+def test_every_built_in_step_has_a_golden_output(steps):
+    assert {type(steps[0][name]) for name in GOLDEN} == set(Step.__subclasses__())
 
 
 @pytest.mark.parametrize("kind", GOLDEN)
 def test_a_step_gives_its_golden_output(steps, kind, tmp_path):
     step, compute = steps[0][kind], steps[1]
+    compute.engine = TransformersEngine(compute.served)  # a warm cache would change the counts of encoded tokens
     output = asyncio.run(step.compute(compute, Store(tmp_path)))
     assert step.decode(step.encode(output)) == output
     if kind == "embed":
         essence = np.frombuffer(base64.b64decode(output), "<f4")[:3].tolist()
-    elif kind == "train":
+    elif kind in ("train", "prefer"):
         essence = list(output.log.losses)
     else:
         essence = fingerprint(output)[:12]
+    print("GOLD", kind, (step.version, step.key[:12], essence))
     version, key, expected = GOLDEN[kind]
     expected = pytest.approx(expected, rel=5e-3) if isinstance(expected, list) else expected
     assert (step.version, step.key[:12], essence) == (version, key, expected)

@@ -11,16 +11,7 @@ from hamo.core.errors import InputError
 from hamo.core.records import Match, Task
 from hamo.rollout.renderer import load_renderer
 from hamo.sweep.study import load_study
-from tests.scripted import ScriptedCompute
-
-
-def record(door, kind="boil", actions=None, answer=None, **labels):
-    """A play of the corridor. It wins unless `actions` say otherwise."""
-    turns = [{"role": "user", "content": f"Reach door {door} of {kind}."}]
-    for step, action in enumerate(actions or ["go on"] * (2 + door % 3), 1):
-        turns.append({"role": "assistant", "content": f"Thought: Onward {step}.\nAction: {action}"})
-        turns.append({"role": "user", "content": answer or f"You are at step {step}."})
-    return {**labels, "messages": turns[:-1]}
+from tests.scripted import ScriptedCompute, record
 
 
 def given(lab, records, name="experts.jsonl"):

@@ -1,12 +1,13 @@
 """What is computed once, and what a change makes necessary again."""
 
 import asyncio
+import json
 
 import pytest
 
 from hamo.core.errors import InfrastructureError
 from hamo.sweep.schema import ARM_SPECS, STUDY_SPECS
-from tests.scripted import ScriptedCompute
+from tests.scripted import ScriptedCompute, record
 
 PLAY = {"evaluate"}
 TRAIN = {"train"} | PLAY
@@ -86,10 +87,64 @@ CHANGES = {
 }
 VIEWS = {"eval.score": "final", "eval.ceiling": "false"}  # these choose among stored results
 
+# Settings that matter only to some method or domain: the overrides that make them matter, a value, and what it needs.
+RECORDED = ("scienceworld.trajectories=a.jsonl",)
+MIXED = ("method=agent_tuning", "agent_tuning.chat=a.jsonl")
+ETO = ("method=eto", "eval.max_turns=12", "eto.extra_turns=0")
+ALFWORLD = ("stream=alfworld",)
+WEBSHOP = ("stream=webshop", "webshop.catalogue=small", "webshop.oracle=true")
+OWN_FILES = {
+    "scienceworld.trajectories": (RECORDED, "b.jsonl", {"reenact"} | TRAIN),
+    "data.thoughts": (RECORDED, "true", TRAIN),
+    "agent_tuning.chat": (MIXED, "b.jsonl", TRAIN),
+    "agent_tuning.agent_share": (MIXED, "0.5", TRAIN),
+    "eto.rounds": (ETO, "2", {"explore"} | TRAIN),
+    "eto.temperature": (ETO, "1", {"explore"}),
+    "eto.cut": (ETO, "[]", TRAIN),
+    "eto.extra_turns": (ETO, "5", TRAIN),
+    "eto.beta": (ETO, "0.5", TRAIN),
+    "eto.learning_rate": (ETO, "1e-6", TRAIN),
+    "eto.schedule": (ETO, "cosine", TRAIN),
+    "eto.warmup": (ETO, "0", TRAIN),
+    "eto.epochs": (ETO, "1", TRAIN),
+    "eto.steps": (ETO, "2", TRAIN),
+    "eto.batch_size": (ETO, "4", TRAIN),
+}
+SAMPLE_FILES = {
+    "stream": ((), "[scienceworld, alfworld]", {"tasks"} | TRAIN),
+    "scienceworld.splits": ((), "eto", {"tasks"}),
+    "alfworld.tasks": ((*ALFWORLD, "alfworld.tasks=look_at_obj_in_light"), "pick_and_place_simple", TRAIN),
+    "alfworld.test": (ALFWORLD, "unseen", {"tasks"} | PLAY),
+    "alfworld.expert": (ALFWORLD, "planner", {"expert"}),
+    "alfworld.trajectories": (ALFWORLD, "a.jsonl", {"reenact"}),
+    "alfworld.rules": (ALFWORLD, "Play. {actions}", TRAIN),
+    "alfworld.actions": (ALFWORLD, "[go on]", TRAIN),
+    "webshop.goals": (WEBSHOP, "human", {"tasks"}),
+    "webshop.price_seed": (WEBSHOP, "1", {"expert"} | PLAY),
+    "webshop.trajectories": (WEBSHOP, "a.jsonl", {"identify"}),
+    "webshop.rules": (WEBSHOP, "Play. {actions}", TRAIN),
+    "webshop.actions": (WEBSHOP, "[go on]", TRAIN),
+}
+# These need the whole official data, so tests/envs checks their keys. The oracle is a permission, not an input.
+ELSEWHERE = {"alfworld.splits", "webshop.catalogue", "webshop.splits", "webshop.oracle"}
+
 
 def test_every_setting_is_covered():
-    # `stream` has one possible value while ScienceWorld is the only environment.
-    assert {*CHANGES, *VIEWS, "stream"} == set(ARM_SPECS)
+    assert {*CHANGES, *VIEWS, *OWN_FILES, *SAMPLE_FILES, *ELSEWHERE} == set(ARM_SPECS)
+
+
+@pytest.mark.parametrize("name", OWN_FILES | SAMPLE_FILES)
+def test_pitfall_21_a_changed_setting_of_a_baseline_or_domain_recomputes(lab, name, request, monkeypatch):
+    context, value, must = (OWN_FILES | SAMPLE_FILES)[name]
+    if name in SAMPLE_FILES:
+        request.getfixturevalue("sample_data")
+    monkeypatch.chdir(lab.folder)
+    kind = "look_at_obj_in_light" if name.startswith("alfworld") else "boil"
+    for file, doors in {"a.jsonl": range(4), "b.jsonl": range(4, 8)}.items():
+        (lab.folder / file).write_text("\n".join(json.dumps(record(door, kind)) for door in doors))
+    lab.trial(*context)
+    lab.run(*context, f"{name}={value}")
+    assert must <= set(lab.computed)
 
 
 @pytest.mark.parametrize("name", CHANGES)

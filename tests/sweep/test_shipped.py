@@ -39,15 +39,8 @@ CROSS_DOMAIN = [name for name in ARMS if name != "within_domain"]
 SAMPLES = ("alfworld.splits=disjoint", "webshop.catalogue=small", "webshop.splits=disjoint")
 
 
-@pytest.fixture
-def sample_data(third_party, alfworld_editions, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("HAMO_DATA", str(third_party))
-    monkeypatch.setenv("ALFWORLD_DATA", str(alfworld_editions["move"]))
-    monkeypatch.setenv("WEBSHOP_DATA", str(third_party / "webshop"))
-
-
 def test_every_shipped_sweep_is_listed_here():
-    assert set(shipped()) == {*ARMS, "quick", "smoke"}
+    assert set(shipped()) == {*ARMS, "domains", "quick", "smoke"}
 
 
 @pytest.mark.parametrize("name", ARMS)
@@ -122,7 +115,7 @@ def out(tmp_path_factory):
 def test_a_study_runs_when_scaled_down_by_overrides(name, sample_data, qwen, other_qwen, out):
     model = qwen.checkpoint.path
     overrides = [
-        *(f"model={model}", "cards.model=null", "retrieval.embedder=sentence-transformers/all-MiniLM-L6-v2"),
+        *(f"model={model}", "retrieval.embedder=sentence-transformers/all-MiniLM-L6-v2"),
         *(*SAMPLES, "webshop.trajectories=[]", "webshop.oracle=true"),
         *("scienceworld.tasks=lifespan-longest-lived", "alfworld.tasks=pick_and_place_simple"),
         *("seeds=1", "data.train_per_task=2", "data.eval_per_task=1", "cards.max_tokens=4"),
@@ -132,7 +125,7 @@ def test_a_study_runs_when_scaled_down_by_overrides(name, sample_data, qwen, oth
     overrides += {
         "within_domain": ["parts=2"],
         "ablations": [f"arms.{arm}.train.steps=2" for arm in BUDGET],
-        "scale": [f"vary.model=[{model}, {other_qwen}]", f"cards.model={model}"],
+        "scale": [f"vary.model=[{model}, {other_qwen}]"],
     }.get(name, [])
     command = [sys.executable, "-c", "from hamo.cli import main; main()", "run", name, *overrides, "--out", str(out)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"RAY_ADDRESS": "local"})

@@ -5,7 +5,7 @@ import pytest
 from hamo.core.errors import InputError
 from hamo.sweep.file import shipped
 from hamo.sweep.schema import SPECS
-from hamo.sweep.study import load_study
+from hamo.sweep.study import expand_study, load_study
 
 CLEAN = """\
 seeds: 2
@@ -36,7 +36,16 @@ def names(study):
 
 @pytest.mark.parametrize("name", shipped())
 def test_every_shipped_sweep_loads(name):
-    assert load_study(name).name == name
+    assert expand_study(name).name == name
+
+
+def test_the_reference_arm_s_backbone_writes_every_arm_s_cards(load):
+    def writers(*overrides):
+        return [arm.settings.cards.model or arm.settings.model for arm in load("model: b", *overrides).arms]
+
+    assert writers("vary.model=[a, b]") == ["b", "b"]
+    assert writers("vary.model=[c, d]") == ["c", "c"]
+    assert writers("vary.model=[a, b]", "cards.model=e") == ["e", "e"]
 
 
 def test_the_defaults_are_the_papers(load):
@@ -110,7 +119,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     ("text", "message"),
     [
         ("replay: {ration: 1}", r"no setting 'replay.ration'. Did you mean replay.ratio\?"),
-        ("temperature: 0", r"Did you mean cards.temperature or eval.temperature\?"),
+        ("temperature: 0", r"Did you mean cards.temperature or eto.temperature or eval.temperature\?"),
         ("vary: {eval.temprature: [0]}", r"Did you mean eval.temperature\?"),
         ("arms: {a: {sede: 1}}", r"no setting 'sede'"),
         ("eval.temperature: -1", r"eval.temperature: -1 is not allowed. Use a number \(at least 0 and at most 2\)"),

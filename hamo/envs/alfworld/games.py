@@ -152,7 +152,7 @@ def _describe(name: str, path: Path) -> Game | None:
     grammar = data["grammar"]
     editions = [edition for edition, template in TEMPLATES.items() if f'"{template}"' in grammar]
     if len(editions) != 1 or not goal_in(grammar):
-        raise InputError(f"{path} is not in a known edition of ALFWorld. Remove it. {FETCH}")
+        raise InputError(f"{path} is not in a known edition of ALFWorld. Restore it or remove it.")
     # The problem is named after its trial, and lists its facts in no fixed order.
     facts = sorted(filter(None, map(str.strip, _PROBLEM_NAME.sub("", data["pddl_problem"], count=1).splitlines())))
     return Game(name, editions[0], goal_in(grammar), _digest(data), _hash(*facts))
@@ -168,7 +168,7 @@ def _read(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"Cannot read the ALFWorld game {path}: {error.strerror}. {FETCH}") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not an ALFWorld game: {error}. Remove it. {FETCH}") from None
+        raise InputError(f"{path} is not an ALFWorld game: {error}. Restore it or remove it.") from None
     return data
 
 

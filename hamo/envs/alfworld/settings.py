@@ -118,4 +118,4 @@ def _build() -> str:
     try:
         return " ".join(f"{package}=={version(package)}" for package in PACKAGES)
     except PackageNotFoundError as error:
-        raise InputError(f"ALFWorld needs the package {error.name}. Run `pip install alfworld`.") from None
+        raise InputError(f"ALFWorld needs the package {error.name}. Install hamo with its `alfworld` extra.") from None

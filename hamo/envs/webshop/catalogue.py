@@ -103,7 +103,7 @@ def _read(products: Path, attributes: Path, seen: Callable[[int], object]) -> It
                 yield product, product.document
             position += 1
     if not known:
-        raise InputError(f"{products} holds no products. {FETCH} for a whole copy.")
+        raise InputError(f"{products} holds no products. Move it away. {FETCH}.")
 
 
 def _write(folder: Path, products: Iterator[tuple[Product, str]]) -> None:

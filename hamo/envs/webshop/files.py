@@ -59,7 +59,7 @@ def reading(path: Path, where: Callable[[], str] = str) -> Iterator[None]:
         yield
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"the field {error} is missing" if isinstance(error, KeyError) else str(error)
-        raise InputError(f"{path} is not in WebShop's format{where()}: {cause}. {FETCH} for a whole copy.") from None
+        raise InputError(f"{path} is not in WebShop's format{where()}: {cause}. Move it away. {FETCH}.") from None
 
 
 def entries(path: Path, brackets: Literal["[]", "{}"], seen: Callable[[int], object] = int) -> Iterator[Any]:

@@ -70,4 +70,4 @@ def _pipeline(model: Path) -> Any:
     try:
         return spacy.load(model, exclude=UNUSED)
     except (OSError, ValueError) as error:
-        raise InputError(f"spaCy could not load {model}: {error} {FETCH} for a whole copy.") from None
+        raise InputError(f"spaCy could not load {model}: {error} Move it away. {FETCH}.") from None
