@@ -95,7 +95,11 @@ def _limits(trials: list[TrialResult]) -> str:
             demonstrations, training = notes.get("demonstrations", {}), notes.get("training", {})
             counts["demonstrations do not win and were left out"] += len(demonstrations.get("lost", ()))
             counts["demonstrations exceed eval.max_turns"] += len(demonstrations.get("over_turn_limit", ()))
-            counts["examples lost final turns to train.max_tokens"] += training.get("shortened", 0)
-            counts["examples had no turn within train.max_tokens"] += training.get("skipped", 0)
+            rounds, chat = notes.get("preferences", ()), notes.get("chat", {})
+            for each in (training, *rounds):
+                counts["examples lost final turns to train.max_tokens"] += each.get("shortened", 0)
+                counts["examples were left out by train.max_tokens"] += each.get("skipped", 0)
+            counts["DPO rounds had no pair"] += sum(not each["pairs"] for each in rounds)
+            counts["chat examples are repeats"] += chat.get("drawn", 0) - chat.get("distinct", 0)
         most |= counts
     return "; ".join(f"up to {count} {what}" for what, count in most.items())
