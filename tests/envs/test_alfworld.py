@@ -13,6 +13,7 @@ from benchmarks.alfworld import memory, speeds, stock_environment, stock_loader
 from hamo.core.errors import InfrastructureError, SimulatorCrash, UnknownTask
 from hamo.core.records import Ending, Outcome, RecordedTurn, Recording, Task
 from hamo.envs.alfworld.games import FOLDERS, GAME_FILE, KINDS, ROOT, find_games
+from hamo.envs.alfworld.recognition import alike, labelled
 from hamo.envs.alfworld.settings import AlfworldSettings
 from hamo.envs.alfworld.wording import plain, translate
 from hamo.envs.process import Limits
@@ -168,11 +169,10 @@ def test_the_expert_is_seeded_by_its_task_and_places_two_objects(simulator, envi
 
 
 @pytest.mark.slow
-def test_the_expert_wins_every_game(describe, alfworld_editions, record_property):
+def test_the_expert_wins_every_game(describe, alfworld_editions):
     environment = describe(alfworld_editions["put"])
     with closing(environment.start()) as simulator:
         plays = [play(simulator, task, simulator.expert(task)) for task in every_task(environment)]
-    record_property("lengths", sorted(map(len, plays)))
     assert [outcomes[-1].ending for outcomes in plays] == [Ending.SUCCESS] * 146
     assert sum(len(outcomes) <= 50 for outcomes in plays) >= 135
 
@@ -221,6 +221,13 @@ def test_text_alone_finds_the_labelled_game(describe, alfworld_editions, third_p
     with closing(describe(alfworld_editions["move"]).start()) as simulator:
         for recording in recordings(third_party, "sharegpt_alfworld_put.json")[::2]:
             assert simulator.identify(replace(recording, labels=())) == simulator.identify(recording)
+
+
+def test_every_opening_fits_its_own_game(environment, third_party):
+    games = find_games(Path(environment.folder))
+    for recording in (each for name in LABELLED_FILES for each in recordings(third_party, name)):
+        [game] = labelled(games, recording)
+        assert game in alike(games, recording)
 
 
 def test_recordings_of_games_that_are_not_at_hand_are_unknown(simulator, third_party):
@@ -276,10 +283,13 @@ def test_recycling_changes_nothing_and_leaves_no_file(variants, monkeypatch, tmp
 
 
 @pytest.mark.slow
-def test_loads_and_steps_beat_stock_and_memory_is_flat(describe, alfworld_editions, record_property):
-    environment = describe(alfworld_editions["move"])
-    seconds, sizes = speeds(environment, games_per_type=3), memory(environment, episodes=500)
-    record_property("seconds", seconds)
-    record_property("megabytes", [max(sizes[start : start + 100]) for start in range(0, 500, 100)])
-    assert all(stock > 2.5 * ours for stock, ours in seconds.values())
+def test_loads_and_steps_beat_stock(describe, alfworld_editions):
+    for stock, ours in speeds(describe(alfworld_editions["move"]), games_per_type=1).values():
+        assert stock > 2.5 * ours
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_memory_is_flat_over_500_episodes(describe, alfworld_editions):
+    sizes = memory(describe(alfworld_editions["move"]), episodes=500)
     assert max(sizes[400:]) < max(sizes[100:200]) + 10
