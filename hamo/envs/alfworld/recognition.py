@@ -10,7 +10,7 @@ from hamo.envs.alfworld.wording import goal_and_room
 
 _TRIAL = re.compile(r"trial_\w+")
 _LISTED = re.compile(r"\ba ([a-z]+) \d+")
-_STANDING = re.compile(r"\(receptacleatlocation (\S+)")
+_STANDING = re.compile(r"\(receptacleatlocation (\w\S*)")  # not the `?r` of an aim
 
 
 def labelled(games: Games, recording: Recording) -> list[Game]:
