@@ -19,7 +19,7 @@ def account(domain: str, report: Report, rest: str) -> Iterator[str]:
     if report.partial:
         yield f"{domain}: {report.partial} trajectories score below 100, as their records state, and are kept."
     if report.unlearned:
-        yield f"{domain}: {report.unlearned} actions marked `loss: false` within episodes are trained on like the rest."
+        yield f"{domain}: {report.unlearned} actions marked `loss: false` stay in their episodes, and carry no loss."
     yield from listing(report.problems, rest)
 
 

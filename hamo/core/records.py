@@ -60,6 +60,7 @@ class Exchange:
     action: str
     outcome: Outcome
     thought: str = ""
+    learned: bool = True
 
 
 @dataclass(frozen=True)
@@ -122,8 +123,11 @@ class Stage:
 
 @dataclass(frozen=True)
 class Message:
+    """An assistant's message that is not `learned` stays in a training dialogue, but carries no loss."""
+
     role: Literal["system", "user", "assistant"]
     content: str
+    learned: bool = True
 
 
 Dialogue = tuple[Message, ...]

@@ -29,7 +29,7 @@ class ChatAgent:
         label = "Action: " if any(exchange.thought for exchange in trajectory.exchanges) else ""
         for exchange in trajectory.exchanges:
             reply = (exchange.thought and f"Thought: {exchange.thought}\n") + label + exchange.action
-            messages += [Message("assistant", reply), Message("user", exchange.outcome.observation)]
+            messages += [Message("assistant", reply, exchange.learned), Message("user", exchange.outcome.observation)]
         return tuple(messages[:-1])
 
     def _open(self, opening: Opening) -> list[Message]:

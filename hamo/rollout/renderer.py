@@ -92,7 +92,7 @@ class Renderer:
             else:
                 piece = [*self.encode(message.content), *self._before_reply]
             tokens += piece
-            mask += [own] * len(piece)
+            mask += [own and message.learned] * len(piece)
         return Segment(tuple(tokens), tuple(mask))
 
 

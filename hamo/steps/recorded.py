@@ -197,7 +197,9 @@ async def _gather(runner: Runner, settings: Settings, domain: str) -> Recorded:
     for (task, take, entry, _), played in zip(chosen, plays, strict=True):
         if report.admits(entry, played):
             turns = zip(played.trajectory.exchanges, entry.recording.turns, strict=False)
-            exchanges = tuple(replace(e, thought=turn.thought) if settings.data.thoughts else e for e, turn in turns)
+            exchanges = tuple(
+                replace(e, thought=t.thought if settings.data.thoughts else "", learned=t.learned) for e, t in turns
+            )
             experts[task].append(replace(played.trajectory, exchanges=exchanges, take=take))
             report.thoughts += sum(bool(exchange.thought) for exchange in exchanges)
     report.problems.sort(key=lambda problem: (problem.file, problem.position))

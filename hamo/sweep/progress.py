@@ -15,7 +15,7 @@ from hamo.runtime.coordinator import Status
 
 LOG_SECONDS = 20
 SETTLED = 10  # episodes; the first ones end while many others are half played
-SHOWN = ("experts", "cards", "embeddings", "trainings", "episodes")
+SHOWN = ("experts", "recordings", "cards", "embeddings", "trainings", "episodes")
 
 
 class Progress:

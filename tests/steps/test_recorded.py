@@ -58,6 +58,17 @@ def test_every_record_is_accounted_for(lab):
     assert "3 actions were translated, such as `walk` to `go on`" in printed(results)
 
 
+def test_an_action_marked_loss_false_stays_in_the_history_without_loss(lab):
+    flawed = record(0, actions=["go on", "sing", "go on"], answer="Go on.")
+    flawed["messages"][3]["loss"] = False
+    flawed["messages"][4]["content"] = "You are at step 1."
+    lab.trial("method=model_only", "parts=1", given(lab, [flawed]))
+    [job] = lab.compute.jobs
+    taught = [token for token, own in zip(job.examples[0].tokens, job.examples[0].mask, strict=True) if own]
+    assert "sing" in trained_text(lab)[0]
+    assert load_renderer(job.backbone.checkpoint.path).decode(taught) == "go ongo on"
+
+
 def test_a_long_list_is_cut_on_the_console_and_whole_in_the_summary(lab):
     results = lab.run("method=model_only", given(lab, [record(0), record(1), *[{}] * 25]))
     write_outputs(results, lab.folder)
