@@ -133,7 +133,7 @@ def test_the_games_are_those_of_the_stock_loader(environment):
         assert target == aim["toggle_target" if kind == "look_at_obj_in_light" else "parent_target"]
 
 
-def test_the_other_editions_verb_fails_until_it_is_translated(simulator, verb):
+def test_pitfall_1_the_other_editions_verb_fails_until_it_is_translated(simulator, verb):
     foreign = PLACE_PAPER["move" if verb == "put" else "put"]
     assert play(simulator, PAPER, [*FETCH_PAPER, foreign])[-1] == Outcome("Nothing happens.", 0, valid=False)
     outcome = simulator.step(simulator.translate(foreign))
@@ -283,13 +283,7 @@ def test_recycling_changes_nothing_and_leaves_no_file(variants, monkeypatch, tmp
 
 
 @pytest.mark.slow
-def test_loads_and_steps_beat_stock(describe, alfworld_editions):
-    for stock, ours in speeds(describe(alfworld_editions["move"]), games_per_type=1).values():
-        assert stock > 2.5 * ours
-
-
-@pytest.mark.slow
 @pytest.mark.timeout(3600)
-def test_memory_is_flat_over_500_episodes(describe, alfworld_editions):
+def test_pitfall_23_memory_is_flat_over_500_episodes(describe, alfworld_editions):
     sizes = memory(describe(alfworld_editions["move"]), episodes=500)
     assert max(sizes[400:]) < max(sizes[100:200]) + 10

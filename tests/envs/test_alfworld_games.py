@@ -80,7 +80,7 @@ def test_a_folder_that_mixes_editions_is_refused(root, alfworld_editions):
         AlfworldSettings().check()
 
 
-def test_skipped_games_are_counted(root):
+def test_pitfall_2_skipped_games_are_counted(root):
     paths = sorted((root / "train").glob(f"*/*/{GAME_FILE}"))
     edit(paths[0], solvable=False)
     paths[1].write_text(paths[1].read_text().replace('"solvable"', '"other"'))
@@ -144,7 +144,7 @@ def test_a_second_process_reads_no_game_and_survives_a_damaged_index(root, use, 
     assert AlfworldSettings().environment() == environment
 
 
-def test_a_game_that_changes_or_goes_missing_stops_the_run(root, use):
+def test_pitfall_2_a_game_that_changes_or_goes_missing_stops_the_run(root, use):
     environment = AlfworldSettings().environment()
     simulator = environment.start()
     task = simulator.tasks(KINDS[0], "test")[0]
@@ -189,7 +189,7 @@ def test_missing_games_and_unknown_task_types_are_refused(root, use, tmp_path):
         AlfworldSettings().check()
 
 
-def test_published_splits_need_every_official_game(use, third_party, tmp_path):
+def test_pitfall_2_published_splits_need_every_official_game(use, third_party, tmp_path):
     """The games here have the official names and made-up contents."""
     root = use(tmp_path / "official")
     for split, names in json.loads((third_party / "splits" / "alfworld_games.json").read_text()).items():

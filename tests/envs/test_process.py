@@ -117,7 +117,7 @@ def test_a_child_that_cannot_start_says_why_and_is_no_crash(host):
     assert type(caught.value) is InfrastructureError
 
 
-def test_a_hung_call_is_ended_at_its_deadline(host, tmp_path):
+def test_pitfall_23_a_hung_call_is_ended_at_its_deadline(host, tmp_path):
     process = host(deadline_s=4)
     child = started(process)
     with pytest.raises(InfrastructureError, match="no answer in 4 s") as caught:
@@ -126,7 +126,7 @@ def test_a_hung_call_is_ended_at_its_deadline(host, tmp_path):
     assert not child.is_running()
 
 
-def test_a_child_is_recycled_once_it_has_grown_or_died(host):
+def test_pitfall_23_a_child_is_recycled_once_it_has_grown_or_died(host):
     process = host(recycle_mb=80)
     first = started(process)
     process.recycle()

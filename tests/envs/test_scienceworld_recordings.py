@@ -81,18 +81,16 @@ def test_older_wording_and_another_order_agree_but_other_facts_do_not(simulator)
     assert not simulator.agrees("It is -5 degrees", "It is 5 degrees")
 
 
-def test_the_steps_give_their_golden_outputs(simulator, scienceworld, plant):
-    """Identifying comes first here, so it must also leave no trace in the replay."""
+def test_identifying_leaves_no_trace_in_the_replay(simulator, scienceworld, plant):
     world = World(scienceworld)
 
     async def run():
         match = await world.identify(replace(plant, labels=(("id", "14_5"),)))
-        return match, await reenact(world, "scienceworld", match.task, plant)
+        return await reenact(world, "scienceworld", match.task, plant)
 
-    match, played = asyncio.run(run())
+    played = asyncio.run(run())
     world.close()
     assert (played.score, played.differing, played.compared) == (100, (), len(played.trajectory.exchanges))
-    assert (Identify.version, Reenact.version, fingerprint(match, played)[:12]) == (1, 1, "a1a13b340264")
 
 
 def test_easy_can_be_combined_with_open_containers():

@@ -132,6 +132,7 @@ def test_a_step_gives_its_golden_output(steps, kind, tmp_path):
         essence = list(output.log.losses)
     else:
         essence = fingerprint(output)[:12]
+    print("GOLD", kind, (step.version, step.key[:12], essence))
     version, key, expected = GOLDEN[kind]
     expected = pytest.approx(expected, rel=5e-3) if isinstance(expected, list) else expected
     assert (step.version, step.key[:12], essence) == (version, key, expected)

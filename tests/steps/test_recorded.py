@@ -77,7 +77,7 @@ def test_a_long_list_is_cut_on_the_console_and_whole_in_the_summary(lab):
     assert (printed(results).count("Left out"), "And 15 more" in printed(results)) == (10, True)
 
 
-def test_a_grammar_that_does_not_fit_trains_nothing(lab):
+def test_pitfall_1_a_grammar_that_does_not_fit_trains_nothing(lab):
     results = lab.run("method=model_only", given(lab, [record(n, actions=["crawl"] * 3) for n in range(4)]))
     assert (results.complete, lab.compute.jobs) == (False, [])
     assert "rejects 'crawl'" in printed(results)

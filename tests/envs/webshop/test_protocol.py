@@ -68,7 +68,7 @@ def full(full_folder, monkeypatch):
     return WebShopSettings()
 
 
-def test_splitting_by_position_leaks_and_ours_does_not(shop):
+def test_pitfall_8_splitting_by_position_leaks_and_ours_does_not(shop):
     assert len(overlaps(shop.goals[:500], shop.goals[1500:])) > 100
     assert not any(overlaps(one, other) for one, other in combinations(shop.splits.goals.values(), 2))
     assert not shop.splits.removed
@@ -90,7 +90,7 @@ def test_repeated_human_texts_stay_in_one_split(full):
     assert all(500 <= len(shop.splits.goals[split]) < 550 for split in ("dev", "test"))
 
 
-def test_workers_with_their_own_seeds_build_one_index_and_agree(copied, tmp_path):
+def test_pitfall_8_workers_with_their_own_seeds_build_one_index_and_agree(copied, tmp_path):
     workers = [
         subprocess.Popen(
             [sys.executable, "-c", WORKER, s], env=os.environ | {"PYTHONHASHSEED": s}, stdout=subprocess.PIPE
@@ -111,7 +111,7 @@ def test_goals_do_not_depend_on_the_order_of_the_file(small, shop, copied):
         assert [(g.task, g.text) for g in goals] == [(g.task, g.text) for g in after.splits.goals[split]]
 
 
-def test_prices_and_budgets_follow_the_official_rule_and_their_own_seed(small, shop):
+def test_pitfall_9_prices_and_budgets_follow_the_official_rule_and_their_own_seed(small, shop):
     for goal in {goal.asin: goal for goal in shop.goals}.values():
         product = shop.catalogue[goal.product]
         price = shop.price(goal, product)
@@ -122,7 +122,7 @@ def test_prices_and_budgets_follow_the_official_rule_and_their_own_seed(small, s
     assert [goal.text for goal in other.goals] != [goal.text for goal in shop.goals]
 
 
-def test_each_protocol_has_its_own_key_and_a_move_changes_none(small, third_party, copied, monkeypatch):
+def test_pitfall_9_each_protocol_has_its_own_key_and_a_move_changes_none(small, third_party, copied, monkeypatch):
     keys = [fingerprint(s.environment()) for s in (small, replace(small, goals="human"), replace(small, price_seed=1))]
     file = copied / "items_shuffle_1000.json"
     file.write_text(file.read_text().replace("$877.80", "$877.90"))
@@ -155,7 +155,7 @@ def test_the_real_human_goals_land_on_their_published_positions(full, official_t
     assert [wording(goal.wish) for goal in goals] == [wording(text) for text in official_texts]
 
 
-def test_etos_overlaps_leave_training_and_are_reported(full, third_party):
+def test_pitfall_8_etos_overlaps_leave_training_and_are_reported(full, third_party):
     settings = replace(full, splits="eto")
     shop = settings.environment().shop()
     train, test = (
