@@ -65,7 +65,7 @@ class CorridorSimulator:
         split = next(split for split, numbers in VARIATIONS.items() if int(found[1]) in numbers)
         return Match(Task(f"scienceworld/{found[2]}/{found[1]}", found[2]), None if split == "train" else split)
 
-    def translate(self, action):
+    def translate(self, action, answer):
         return "go on" if action == "walk" else action
 
     def agrees(self, recorded, replayed):
@@ -126,7 +126,7 @@ class ScriptedCompute:
         (folder / "weights").write_text(fingerprint(replace(job, backbone=None)))
         return TrainLog((2.0, 1.0), sum(len(example.tokens) for example in job.examples))
 
-    async def play(self, rollout):
+    async def play(self, rollout, urgent=False):
         self.rollouts.append(rollout)
         return await play(rollout, World(Corridor()), lambda request: self.generate(rollout.served, request))
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hamo.analysis.recordings import account
+from hamo.analysis.recordings import account, listing
 from hamo.analysis.results import Results, TrialResult
 from hamo.analysis.statistics import Estimate, conduct, estimates
 from hamo.core.records import Ending
@@ -75,9 +75,13 @@ def _remarks(results: Results) -> Iterator[str]:
             yield from account(domain, report, "summary.json lists them all")
             if trial.arm.settings.data.thoughts and not report.thoughts:
                 yield f"{domain}: data.thoughts is on, but its trajectories have no thoughts."
+    for notes in (notes for trial in results.trials for notes in trial.notes.values()):
+        yield from listing(notes.get("chat", {}).get("left_out", ()), "summary.json lists them all")
     for name, trials in results.by_arm().items():
         if crashes := conduct(trials).get(Ending.SIMULATOR_CRASH):
             yield f"{name}: {crashes} episodes ended in a repeatable simulator crash and kept their score so far."
+        if overlong := conduct(trials).get(Ending.CONTEXT_LIMIT):
+            yield f"{name}: {overlong} episodes ended because a prompt did not fit the context."
         if limits := _limits(trials):
             yield f"{name}, per seed: {limits}."
     failures = Counter(trial.failure.message for trial in results.trials if trial.failure)

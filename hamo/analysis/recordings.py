@@ -23,7 +23,7 @@ def account(domain: str, report: Report, rest: str) -> Iterator[str]:
     yield from listing(report.problems, rest)
 
 
-def listing(problems: Sequence[Problem], rest: str) -> Iterator[str]:
+def listing(problems: Sequence[Problem | str], rest: str) -> Iterator[str]:
     yield from (f"  Left out: {problem}." for problem in problems[:SHOWN])
     if len(problems) > SHOWN:
         yield f"  And {len(problems) - SHOWN} more; {rest}."

@@ -39,3 +39,11 @@ class UnknownTask(HamoError):
 
 class PromptTooLong(HamoError):
     """A prompt leaves no room for a reply. An agent may shorten it; otherwise the episode ends."""
+
+
+def headline(error: BaseException) -> str:
+    """One line on any failure."""
+    if isinstance(error, HamoError):
+        return str(error)
+    cause = getattr(error, "cause", None) or error  # Ray wraps an actor's exception in its traceback
+    return f"{type(cause).__name__}: {cause}".splitlines()[0]

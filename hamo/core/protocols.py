@@ -39,8 +39,8 @@ class Simulator(Protocol):
     def identify(self, recording: Recording) -> Match:
         """Raises `UnknownTask` with the reason. It never guesses between tasks, and may end the current episode."""
 
-    def translate(self, action: str) -> str:
-        """A recorded action in the grammar of the current episode. Most actions stay as they are."""
+    def translate(self, action: str, answer: str | None = None) -> str:
+        """A recorded action in the grammar of the current episode. One whose `answer` rejected it stays as it is."""
 
     def agrees(self, recorded: str, replayed: str) -> bool:
         """Whether two observations are the same, apart from how recordings are known to be written."""

@@ -19,6 +19,12 @@ def environment_folder(name: str) -> Path:
     return _named(f"{name.upper()}_DATA") or (stock if (stock / "json_2.1.1").is_dir() else data_home() / name)
 
 
+def named_file(name: str) -> Path:
+    """The file in the working folder, or else among the fetched trajectories, where it may be missing."""
+    given = Path(os.path.expanduser(name))  # noqa: PTH111  Unlike pathlib, os.path raises on no odd name.
+    return given.absolute() if os.path.exists(given) else data_home() / "trajectories" / given  # noqa: PTH110
+
+
 def settle_variables() -> None:
     """Make relative folders absolute, for the workers that this process starts in other working folders."""
     os.environ.update({variable: str(folder) for variable in VARIABLES if (folder := _named(variable))})

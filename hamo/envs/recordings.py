@@ -175,7 +175,7 @@ def _recording(conversation: Conversation) -> Recording:
             elif not musings and message.role == "user":
                 answer = "\n".join(filter(None, [turns[-1].observation, _observation(text)]))
                 turns[-1] = replace(turns[-1], observation=answer)
-        elif not turns and _ASSENT.match(text) and not _ACTION_LINE.search(text):
+        elif not turns and _ASSENT.match(text) and not (_ACTION_LINE.search(text) or _ACTION_INLINE.search(text)):
             # What an acknowledgement answers is the rules, unless the task came with them.
             shown = shown if any(map(_TASK.search, shown)) else []
         else:
@@ -226,9 +226,12 @@ def _observation(text: str) -> str:
 
 def _reply(number: int, text: str) -> tuple[str, str]:
     """The thought and the action. A turn spent on thinking has no action."""
-    label = _ACTION_LINE.search(text) or _ACTION_INLINE.search(text)
-    if label is None and _THOUGHT.match(text):
-        return _THOUGHT.sub("", text).strip(" \n]"), ""
+    after_thinking = max(text.rfind("</think>"), 0)
+    labels = [*_ACTION_LINE.finditer(text, after_thinking), *_ACTION_INLINE.finditer(text, after_thinking)]
+    label = min(labels, key=lambda found: found[0] == "</think>", default=None)
+    # A thought of several lines may end in an action without a label, so it is not taken for mere thought.
+    if label is None and _THOUGHT.match(text) and "\n" not in (thought := _THOUGHT.sub("", text).strip(" \n]")):
+        return thought, ""
     thought, rest = (text[: label.start()], text[label.end() :]) if label else ("", text)
     lines = [line for raw in rest.replace("</action>", "\n").split("\n") if (line := raw.strip(" \t`"))]
     if not lines or (label is None and len(lines) > 1):

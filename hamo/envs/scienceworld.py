@@ -122,15 +122,16 @@ class ScienceWorldSettings:
         """The simulator has its own."""
 
     def remarks(self) -> list[str]:
+        advice = [CLOSED_CONTAINERS] if self.trajectories and "openContainers" not in self.simplifications else []
         if self.splits != "eto":
-            return []
+            return advice
         removed = sum(kind in self.tasks for kind, _ in eto_lists().removed)
         train, dev, test = (len(self._listed(split)) for split in SPLITS)
         types = len(set(self._listed("test")))
         return [
             f"ScienceWorld uses ETO's lists: {train} training, {dev} dev and {test} test variations of {types} task "
             f"types. {removed} more were removed from training because dev or test lists them too.",
-            *([] if "openContainers" in self.simplifications else [CLOSED_CONTAINERS]),
+            *advice,
         ]
 
     def _listed(self, split: Split) -> list[str]:
@@ -232,7 +233,7 @@ class ScienceWorldSimulator:
             self._held_out[task.kind] = {held: split for split in splits for held in self.tasks(task.kind, split)}
         return Match(task, self._held_out[task.kind].get(task))
 
-    def translate(self, action: str) -> str:
+    def translate(self, action: str, answer: str | None = None) -> str:
         return respell(action.strip())
 
     def agrees(self, recorded: str, replayed: str) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -14,8 +15,6 @@ from hamo.methods.prompting import demonstrations
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
-NAMED = 3  # bad records in one message
-
 
 class AgentTuning(ModelOnly):
     """`model_only`, with conversations drawn anew into each stage."""
@@ -26,9 +25,9 @@ class AgentTuning(ModelOnly):
     async def learn(self, state: Adapter | None, stage: Stage, steps: Steps) -> Adapter | None:
         mixture = steps.settings.agent_tuning
         own = demonstrations(await steps.experts(stage.domain, stage.tasks), steps.settings)
-        pool = read_chat(mixture.chat_file())
+        pool, bad = read_chat(mixture.chat_file())
         wanted = math.ceil(round(len(own) * (1 - mixture.agent_share) / mixture.agent_share, 9))
-        steps.notes["chat"] = {"drawn": wanted, "distinct": min(wanted, len(pool))}
+        steps.notes["chat"] = {"drawn": wanted, "distinct": min(wanted, len(pool)), "left_out": bad}
         return await steps.train(state, [*own, *draw(pool, wanted, steps.seed("chat"))])
 
 
@@ -38,8 +37,8 @@ def draw(pool: Sequence[Dialogue], count: int, seed: int) -> list[Dialogue]:
     return [*pool] * passes + generator(seed).sample(pool, rest)
 
 
-def read_chat(path: Path) -> tuple[Dialogue, ...]:
-    """Every conversation, up to its last reply. Raises `InputError` unless all of them can be trained on."""
+def read_chat(path: Path) -> tuple[tuple[Dialogue, ...], tuple[str, ...]]:
+    """The good conversations, each up to its last reply, and what is wrong with the others."""
     try:
         status = path.stat()
     except (OSError, ValueError):
@@ -51,15 +50,18 @@ def read_chat(path: Path) -> tuple[Dialogue, ...]:
 
 
 @lru_cache(maxsize=2)
-def _read(path: Path, modified: int, size: int) -> tuple[Dialogue, ...]:
+def _read(path: Path, modified: int, size: int) -> tuple[tuple[Dialogue, ...], tuple[str, ...]]:
     contents = read_conversations(path)
-    bad = contents.bad | {at: flaw for at, record in contents.records.items() if (flaw := _flaw(record))}
-    if bad:
-        named = "; ".join(f"{contents.unit} {at}: {bad[at]}" for at in sorted(bad)[:NAMED])
-        more = f"; and {len(bad) - NAMED} more" if len(bad) > NAMED else ""
-        raise InputError(f"agent_tuning.chat: {path}, {named}{more}. Mend or remove them.")
-    dialogues = (record.messages for record in contents.records.values())
-    return tuple(dialogue[:-1] if dialogue[-1].role == "user" else dialogue for dialogue in dialogues)
+    flaws = contents.bad | {at: flaw for at, record in contents.records.items() if (flaw := _flaw(record))}
+    bad = tuple(f"{path}, {contents.unit} {at}: {flaws[at]}" for at in sorted(flaws))
+    dialogues = [
+        tuple(replace(message, learned=index not in record.unlearned) for index, message in enumerate(record.messages))
+        for at, record in contents.records.items()
+        if at not in flaws
+    ]
+    if not dialogues:
+        raise InputError(f"agent_tuning.chat: no conversation can be trained on. The first is {bad[0]}.")
+    return tuple(dialogue[:-1] if dialogue[-1].role == "user" else dialogue for dialogue in dialogues), bad
 
 
 def _flaw(conversation: Conversation) -> str | None:
@@ -70,6 +72,5 @@ def _flaw(conversation: Conversation) -> str | None:
             return f"turn {index + 1} is the {message.role}'s, where the {expected}'s is due"
         if message.role == "assistant" and not message.content.strip():
             return f"turn {index + 1} is an empty reply"
-        if message.role == "assistant" and index in conversation.unlearned:
-            return f"turn {index + 1} is marked as not to be learned, but every reply here is"
-    return None if len(conversation.messages) > start + 1 else "it has no reply"
+    replies = set(range(start + 1, len(conversation.messages), 2))
+    return None if replies - conversation.unlearned else "it has no reply to learn"

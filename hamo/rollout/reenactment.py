@@ -43,7 +43,7 @@ async def reenact(world: World, domain: str, task: Task, recording: Recording) -
     opening = await world.reset(task)
     exchanges, differing, rejected, translated, compared = [], [], [], [], 0
     for number, turn in enumerate(recording.turns, 1):
-        action = await world.translate(turn.action)
+        action = await world.translate(turn.action, turn.observation)
         if action.lower().split() != turn.action.lower().split():
             translated.append((turn.action, action))
         try:
@@ -63,9 +63,9 @@ async def reenact(world: World, domain: str, task: Task, recording: Recording) -
 
 
 def _stated_score(recording: Recording) -> float:
-    """Rewards run to 1, or to 100 in files that hold scores."""
+    """Rewards run to 1, or to 100 in files that hold scores. A stated 0 marks a failure, and excuses none."""
     stated = [100.0]
     for name, value in recording.labels:
-        if name in REWARD_LABELS and value.replace(".", "", 1).isdecimal():
+        if name in REWARD_LABELS and value.replace(".", "", 1).isdecimal() and float(value):
             stated.append(float(value) * (100 if float(value) <= 1 else 1))
     return min(stated)

@@ -69,8 +69,8 @@ class World:
                 crash = str(error)
         return f"its task is unknown: {crash}"
 
-    async def translate(self, action: str) -> str:
-        return await self._call(lambda simulator: simulator.translate(action))
+    async def translate(self, action: str, answer: str | None) -> str:
+        return await self._call(lambda simulator: simulator.translate(action, answer))
 
     async def agrees(self, recorded: str, replayed: str) -> bool:
         return await self._call(lambda simulator: simulator.agrees(recorded, replayed))

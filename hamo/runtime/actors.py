@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import ray
@@ -13,6 +14,7 @@ from hamo.core.errors import HamoError, InfrastructureError, ResourceError
 
 T = TypeVar("T")
 
+DRIVER = Path("/dev/nvidiactl")
 SLIVER = 0.01  # of a CPU, for Tune trials and Train workers: both refuse zero, and the scheduler does the sharing
 
 
@@ -26,6 +28,20 @@ async def answer(call: Awaitable[T]) -> T:
         raise
     except RayError as error:
         raise InfrastructureError(f"A Ray worker was lost: {str(error).splitlines()[0]}") from None
+
+
+async def loaded(what: str, handle: Any, call: Awaitable[T]) -> T:
+    """Await a new actor's loading. If that fails, the actor gives up its devices and another may be tried."""
+    try:
+        return await answer(call)
+    except RayTaskError as error:
+        ray.kill(handle)
+        logs = ray._private.worker.global_worker.node.get_logs_dir_path()
+        cause = f"{type(error.cause).__name__}: {error.cause}".splitlines()[0]
+        raise InfrastructureError(f"{what} did not start: {cause} See its node's worker-* logs in {logs}.") from None
+    except HamoError:
+        ray.kill(handle)
+        raise
 
 
 def await_room(purpose: str, bundles: list[dict[str, float]], seconds: float) -> None:
@@ -47,12 +63,20 @@ def await_room(purpose: str, bundles: list[dict[str, float]], seconds: float) ->
 def prepare_process(threads: int, gpu: bool) -> None:
     """Call before anything imports torch. Models are on disk by now, so no worker needs the network."""
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", VLLM_NO_USAGE_STATS="1")
+    # That sampler compiles a kernel at start-up, which needs nvcc. Seeded requests never use it.
+    os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")
     if not gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     # Spinning for work is quick on a core of one's own, but here simulators need the same cores.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     import torch
 
+    # Without NVIDIA's driver, the GPU is one that Ray was told to pretend.
+    if gpu and DRIVER.exists() and not torch.cuda.is_available():
+        raise ResourceError(
+            f"PyTorch {torch.__version__} cannot use this node's GPU. Install a CUDA build that suits its driver, "
+            "or set max_gpus=0."
+        )
     torch.set_num_threads(threads)
 
 

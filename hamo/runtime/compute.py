@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hamo.core.errors import InfrastructureError
+from hamo.core.errors import InfrastructureError, headline
 from hamo.core.protocols import Environment
 from hamo.core.records import (
     Checkpoint,
@@ -52,6 +52,7 @@ class RayCompute:
         self._cores = asyncio.Semaphore(hardware.total_cores)
         self.asked: Counter[str] = Counter()
         self.done: Counter[str] = Counter()
+        self.failed: Counter[str] = Counter()  # by message
         self.retries = 0
 
     async def tasks(self, environment: Environment, kind: str, split: Split) -> list[Task]:
@@ -99,10 +100,10 @@ class RayCompute:
 
         return await self._retry("trainings", attempt)
 
-    async def play(self, rollout: Rollout) -> Episode:
+    async def play(self, rollout: Rollout, urgent: bool = False) -> Episode:
         async def attempt() -> Episode:
             async with (
-                self.scheduler.lease(self._engines(rollout.served), urgent=False) as engine,
+                self.scheduler.lease(self._engines(rollout.served), urgent) as engine,
                 self.scheduler.lease(self._worlds(rollout.environment), urgent=True) as worlds,
             ):
                 episode: Episode = await answer(worlds.handle.play.remote(rollout, engine.handle))
@@ -130,11 +131,17 @@ class RayCompute:
     async def _retry(self, work: str, attempt: Callable[[], Awaitable[T]]) -> T:
         self.asked[work] += 1
         try:
-            for _ in range(ATTEMPTS - 1):
-                try:
-                    return await attempt()
-                except InfrastructureError:
-                    self.retries += 1
-            return await attempt()
-        finally:
-            self.done[work] += 1
+            result = await self._attempts(attempt)
+        except Exception as error:
+            self.failed[headline(error)] += 1
+            raise
+        self.done[work] += 1
+        return result
+
+    async def _attempts(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        for _ in range(ATTEMPTS - 1):
+            try:
+                return await attempt()
+            except InfrastructureError:
+                self.retries += 1
+        return await attempt()

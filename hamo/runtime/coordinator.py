@@ -22,6 +22,7 @@ class Status:
     device_seconds: dict[str, float] = field(default_factory=dict)
     learned: dict[int, int] = field(default_factory=dict)
     retries: int = 0
+    failed: dict[str, int] = field(default_factory=dict)  # by message
 
 
 class Coordinator(Actor):
@@ -39,7 +40,9 @@ class Coordinator(Actor):
     async def status(self) -> Status:
         compute = self._compute
         seconds = dict(compute.scheduler.busy_seconds)
-        return Status(dict(compute.asked), dict(compute.done), seconds, self._learned, compute.retries)
+        return Status(
+            dict(compute.asked), dict(compute.done), seconds, self._learned, compute.retries, dict(compute.failed)
+        )
 
     async def computed(self) -> dict[str, str]:
         return self._executor.computed

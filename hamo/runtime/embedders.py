@@ -3,7 +3,7 @@
 from typing import Any
 
 from hamo.core.records import Checkpoint
-from hamo.runtime.actors import Actor, ActorWorker, answer, prepare_process, spawn
+from hamo.runtime.actors import Actor, ActorWorker, loaded, prepare_process, spawn
 
 QUEUE = 256  # texts sent to one actor at a time; a longer backlog starts another
 
@@ -25,5 +25,5 @@ class EmbedderActor(Actor):
 
 async def start_embedder(embedder: Checkpoint, threads: int) -> ActorWorker:
     handle = spawn(EmbedderActor, scheduling_strategy="SPREAD")
-    await answer(handle.load.remote(embedder, threads))
+    await loaded("An embedder", handle, handle.load.remote(embedder, threads))
     return ActorWorker(handle, QUEUE)

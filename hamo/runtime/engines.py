@@ -7,7 +7,7 @@ from hamo.core.errors import InfrastructureError
 from hamo.core.protocols import Engine
 from hamo.core.records import Adapter, Completion, Episode, Request, Served
 from hamo.rollout.probe import verify
-from hamo.runtime.actors import Actor, ActorWorker, answer, await_room, prepare_process, spawn
+from hamo.runtime.actors import Actor, ActorWorker, await_room, loaded, prepare_process, spawn
 
 
 class EngineActor(Actor):
@@ -67,5 +67,5 @@ async def start_engine(served: Served, episodes: int, threads: int, gpu: bool, w
     if gpu:
         await asyncio.to_thread(await_room, "an engine", [{"GPU": 1}], wait_seconds)
     handle = spawn(EngineActor, num_gpus=int(gpu))
-    cache_tokens = await answer(handle.load.remote(served, threads, gpu))
+    cache_tokens = await loaded("An engine", handle, handle.load.remote(served, threads, gpu))
     return EngineWorker(handle, episodes, cache_tokens, served.context)

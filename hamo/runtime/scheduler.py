@@ -47,6 +47,7 @@ class _Member:
     held: int  # devices
     worker: Any = None  # None while it starts
     leases: int = 0
+    urgent: int = 0  # of those leases
     since: float = field(default_factory=time.monotonic)  # of the last change in leases
 
     @property
@@ -101,6 +102,7 @@ class Scheduler:
                 self._stop(member)
             raise
         finally:
+            member.urgent -= urgent
             self._count(member, -1)
             self._dispatch()
 
@@ -118,13 +120,14 @@ class Scheduler:
         if not short:  # else freed devices are kept, so that a request for several is met whole
             self._reclaim(self._grow(urgent=False), urgent=False)
         for member in list(self._members):
-            if member.held and not self._resident and member.idle_for > self._idle_limit:
+            if member.idle_for > self._patience(member.pool):
                 self._stop(member)
 
     def _grant(self, urgent: bool, skip: Collection[_Member] = ()) -> None:
         for member in self._members:
             queue = self._queues[urgent][member.pool]
             while queue and member.ready and member not in skip and member.leases < member.worker.slots:
+                member.urgent += urgent
                 self._count(member, +1)
                 queue.popleft().set_result(member)
 
@@ -158,7 +161,7 @@ class Scheduler:
         missing = short - self._free - self._returning
         others = [m for m in self._members if m.held and m.ready and not self._queues[urgent][m.pool]]
         draining = []
-        for member in sorted(others, key=lambda member: member.leases):
+        for member in sorted(others, key=lambda member: (member.urgent > 0, member.leases)):
             if missing <= 0:
                 break
             missing -= member.held
@@ -186,13 +189,18 @@ class Scheduler:
             except Exception as error:
                 self._members.remove(member)
                 if others := sum(other.pool == pool for other in self._members):
-                    self._caps[pool] = others  # make do with those
+                    self._caps[pool] = others  # make do with those for a while
+                    asyncio.get_running_loop().call_later(self._idle_limit, self._try_again, pool)
                     return
                 for queues in self._queues.values():
                     while queues[pool]:
                         queues[pool].popleft().set_exception(error)
 
         self._spawn(start(), "start")
+
+    def _try_again(self, pool: Pool[Any]) -> None:
+        self._caps.pop(pool, None)
+        self._dispatch()
 
     def _stop(self, member: _Member) -> None:
         if member not in self._members:
@@ -220,9 +228,15 @@ class Scheduler:
             self.busy_seconds[member.pool.role] += (now - member.since) * member.pool.devices
         member.leases += change
         member.since = now
-        if member.pool.devices and not member.leases:
-            for delay in (self._linger, self._idle_limit):
+        if not member.leases:
+            for delay in {self._linger, self._patience(member.pool)} - {math.inf}:
                 asyncio.get_running_loop().call_later(delay + 0.01, self._dispatch)
+
+    def _patience(self, pool: Pool[Any]) -> float:
+        """How long a worker may idle before it is stopped. Simulators hold only memory, so they get longer."""
+        if not pool.devices:
+            return 5 * self._idle_limit
+        return math.inf if self._resident else self._idle_limit
 
     @property
     def _free(self) -> int:

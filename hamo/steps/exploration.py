@@ -55,7 +55,8 @@ class Explore(Step[list[Attempt]]):
     rollouts: tuple[Rollout, ...]
 
     async def compute(self, compute: Compute, store: Store) -> list[Attempt]:
-        return [Attempt.of(episode) for episode in await asyncio.gather(*map(compute.play, self.rollouts))]
+        episodes = await asyncio.gather(*(compute.play(rollout, urgent=True) for rollout in self.rollouts))
+        return [Attempt.of(episode) for episode in episodes]
 
     def cost(self, output: list[Attempt]) -> Mapping[str, int]:
         return play_cost([attempt.usage for attempt in output], sum(attempt.turns for attempt in output))

@@ -4,8 +4,9 @@ Every record ends up counted in a `Report`. Steps are keyed by a record's conten
 """
 
 import asyncio
+import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +16,7 @@ from hamo.core.errors import InputError
 from hamo.core.keys import derive_seed
 from hamo.core.protocols import Environment
 from hamo.core.records import Match, Recording, Task, Trajectory, task_of
-from hamo.envs.folders import data_home
+from hamo.envs.folders import data_home, named_file
 from hamo.envs.recordings import Contents, read_recordings
 from hamo.rollout.reenactment import Reenactment
 from hamo.steps.builtin import ListTasks
@@ -121,14 +122,12 @@ class Recorded:
 
 def locate(name: str) -> str:
     """The absolute path of a file in the working folder, or else among the fetched trajectories."""
-    given, fetched = Path(name).expanduser(), data_home() / "trajectories"
-    try:
-        return str(next(path for path in (given, fetched / given) if path.exists()).resolve())
-    except (StopIteration, OSError, ValueError):
-        where = "" if given.is_absolute() else f" in the working folder or in {fetched}"
+    if not os.path.exists(path := named_file(name)):  # noqa: PTH110
+        where = "" if path == Path(name) else f" in the working folder or in {data_home() / 'trajectories'}"
         raise InputError(
             f"There is no trajectory file {name}{where}. Correct the path, or get ETO's with `hamo data fetch ENV`."
-        ) from None
+        )
+    return str(path.resolve())
 
 
 def read_entries(files: Iterable[str]) -> tuple[list[Entry], list[Problem]]:
@@ -172,18 +171,14 @@ async def _gather(runner: Runner, settings: Settings, domain: str) -> Recorded:
     listed = None
     if section.splits != "disjoint":
         lists = await runner.run([ListTasks(environment, kind, "train") for kind in kinds])
-        listed = {task_of(task.id) for tasks in lists for task in tasks}
+        listed = {task.id for tasks in lists for task in tasks}
 
     eligible: dict[Task, list[tuple[Entry, Reenact]]] = defaultdict(list)
     for entry, recording, match in zip(entries, bare, (match for chunk in chunks for match in chunk), strict=True):
         if isinstance(match, str):
             report.problems.append(entry.problem(match))
-        elif match.held_out:
-            report.put_aside(f"removed as {match.held_out} tasks")
-        elif match.task.kind not in kinds:
-            report.put_aside("of task types not chosen")
-        elif listed is not None and task_of(match.task.id) not in listed:
-            report.put_aside("outside the published training list")
+        elif why := why_aside(match, kinds, listed):
+            report.put_aside(why)
         else:
             task = Task(task_of(match.task.id), match.task.kind)
             eligible[task].append((entry, Reenact(environment, match.task, recording)))
@@ -204,6 +199,17 @@ async def _gather(runner: Runner, settings: Settings, domain: str) -> Recorded:
             report.thoughts += sum(bool(exchange.thought) for exchange in exchanges)
     report.problems.sort(key=lambda problem: (problem.file, problem.position))
     return Recorded(dict(experts), report)
+
+
+def why_aside(match: Match, kinds: Collection[str], listed: Collection[str] | None) -> str | None:
+    """Why a sound record is not trained on. `listed` has the ids of a published training list."""
+    if match.held_out:
+        return f"removed as {match.held_out} tasks"
+    if match.task.kind not in kinds:
+        return "of task types not chosen"
+    if listed is not None and task_of(match.task.id) not in listed:
+        return "outside the published training list"
+    return None
 
 
 def _draw(tasks: Iterable[Task], limit: int | None, seed: int) -> Iterator[Task]:

@@ -1,6 +1,5 @@
 """The settings of one arm. Each has a default, and each can be varied by its dotted name."""
 
-import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,7 @@ from hamo.core.protocols import EnvironmentSettings
 from hamo.core.records import Decoding, EngineKind, Precision, ScoringRule
 from hamo.core.settings import setting
 from hamo.envs.alfworld.settings import AlfworldSettings
-from hamo.envs.folders import data_home
+from hamo.envs.folders import named_file
 from hamo.envs.scienceworld import ScienceWorldSettings
 from hamo.envs.webshop.settings import WebShopSettings
 from hamo.memory.anchors import AnchorSettings
@@ -58,7 +57,7 @@ class EvalSettings:
     max_turns: int = setting(50, "Turns per episode. An invalid reply costs one.", ge=1, le=10_000)
     repeats: int = setting(1, "Episodes per task.", ge=1, le=1000)
     score: ScoringRule = setting("best", "Which of an episode's scores the tables show. All are stored.")
-    ceiling: bool = setting(True, "Also play the expert on the evaluated tasks, under the same turn limit.")
+    ceiling: bool = setting(True, "Also play the expert on the evaluated tasks, under the turn limit. Not on WebShop.")
 
     @property
     def decoding(self) -> Decoding:
@@ -81,8 +80,7 @@ class AgentTuningSettings:
     @cached_property
     def _found(self) -> Path:
         # The check before work fills this in, and it travels to Ray's workers, whose working folder differs.
-        given = Path(self.chat).expanduser()
-        return given.absolute() if os.path.exists(given) else data_home() / "trajectories" / given  # noqa: PTH110
+        return named_file(self.chat)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ class Compute(Protocol):
 
     async def train(self, job: TrainJob, folder: Path) -> TrainLog: ...
 
-    async def play(self, rollout: Rollout) -> Episode: ...
+    async def play(self, rollout: Rollout, urgent: bool = False) -> Episode:
+        """An episode is `urgent` if learning waits for it."""
 
 
 class Step(ABC, Generic[T]):

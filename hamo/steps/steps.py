@@ -149,6 +149,8 @@ class Steps:
             ]
             chunks += [Evaluate(tuple(rollouts[i : i + CHUNK])) for i in range(0, len(rollouts), CHUNK)]
         episodes = [episode for chunk in await self.runner.run(chunks) for episode in chunk]
+        if not any(episode.turns for episode in episodes):
+            raise MethodError(f"No {domain} task's opening fits the model's context. Raise context, or shorten it.")
         return [episodes[i : i + len(tasks)] for i in range(0, len(episodes), len(tasks))]
 
     def note_memory(self, memory: Memory) -> None:

@@ -6,6 +6,7 @@ import math
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -23,7 +24,7 @@ from hamo.envs.scienceworld import CLOSED_CONTAINERS, ScienceWorldSettings
 from hamo.envs.webshop.settings import WebShopSettings
 from hamo.rollout.reenactment import Reenactment, reenact
 from hamo.rollout.world import World
-from hamo.steps.recorded import Entry, Report, locate, read_entries
+from hamo.steps.recorded import Entry, Report, locate, read_entries, why_aside
 from hamo.steps.settings import DomainName, Settings
 from hamo.sweep.file import read_sweep
 from hamo.sweep.schema import build, suggestion
@@ -55,13 +56,22 @@ def check_file(file: str, env: str, overrides: Sequence[str], as_json: bool) -> 
     entries, bad = read_entries([locate(file)])
     section, notes = build(Settings, values).domain(domain), []
     if isinstance(section, WebShopSettings):
-        section = shop = _fitting_shop(section, values, entries[:PROBED])
+        shop, untried = _fitting_shop(section, values, entries[:PROBED])
+        section = shop
         notes.append(f"Checked with webshop.catalogue={shop.catalogue} and webshop.goals={shop.environment().goals}.")
+        notes += untried
     checked = _on_worlds(_environment(section), entries, _check, "Replaying")
 
     report = Report(records=len(entries) + len(bad), problems=list(bad))
+    kinds, listed = section.kinds(), _listed(section)
     for each in checked:
-        _count(each, report)
+        if isinstance(each.match, str):
+            report.problems.append(each.entry.problem(each.match))
+        elif each.played and (why := why_aside(each.match, kinds, listed)):
+            report.observe(each.played)
+            report.put_aside(why)
+        elif each.played:
+            report.admits(each.entry, each.played)
     report.problems.sort(key=lambda problem: problem.position)
     differences = [difference for each in checked for difference in _differences(each)]
     closed = any(d["recorded"].count("door is closed") < d["replayed"].count("door is closed") for d in differences)
@@ -87,20 +97,24 @@ def _environment(section: EnvironmentSettings) -> Environment:
     return section.environment()
 
 
-def _fitting_shop(given: WebShopSettings, values: Mapping[str, Any], entries: Sequence[Entry]) -> WebShopSettings:
-    """Of the catalogues at hand that the overrides allow, the one that knows most of the recordings' goals."""
+def _fitting_shop(
+    given: WebShopSettings, values: Mapping[str, Any], entries: Sequence[Entry]
+) -> tuple[WebShopSettings, list[str]]:
+    """The catalogue at hand that knows most of the goals and, if it knows few, why others could not be tried."""
+    untried: dict[str, None] = {}
     known: dict[WebShopSettings, int] = {}
     for catalogue, goals in SHOPS:
         choice = {"catalogue": catalogue, "goals": goals}
         shop = replace(given, **{name: values.get(f"webshop.{name}", value) for name, value in choice.items()})
         try:
             matches = _on_worlds(_environment(shop), entries, lambda world, _, entry: world.identify(entry.recording))
-        except InputError:
+        except InputError as error:
+            untried[str(error)] = None
             continue
         known[shop] = sum(isinstance(match, Match) for match in matches)
         if 2 * known[shop] > len(entries):
-            break
-    return max(known, key=known.__getitem__, default=given)
+            return shop, []
+    return max(known, key=known.__getitem__, default=given), list(untried)
 
 
 async def _check(world: World, domain: str, entry: Entry) -> Checked:
@@ -143,14 +157,11 @@ def _on_worlds(
     return [done[index] for index in range(len(entries))]
 
 
-def _count(checked: Checked, report: Report) -> None:
-    if isinstance(checked.match, str):
-        report.problems.append(checked.entry.problem(checked.match))
-    elif checked.played and checked.match.held_out:
-        report.observe(checked.played)
-        report.put_aside(f"removed as {checked.match.held_out} tasks")
-    elif checked.played:
-        report.admits(checked.entry, checked.played)
+def _listed(section: EnvironmentSettings) -> set[str] | None:
+    if section.splits == "disjoint":
+        return None
+    with closing(section.environment().start()) as simulator:
+        return {task.id for kind in section.kinds() for task in simulator.tasks(kind, "train")}
 
 
 def _differences(checked: Checked) -> Iterator[dict[str, Any]]:
@@ -179,7 +190,7 @@ def _document(
         "positions": [each.entry.position for each in checked],
         "tasks": [each.played and each.played.trajectory.id for each in checked],
         "usable": report.kept,
-        "held_out": sum(report.set_aside.values()),
+        "held_out": sum(isinstance(each.match, Match) and bool(each.match.held_out) for each in checked),
         "translated": report.translated,
         "problems": [asdict(problem) for problem in report.problems],
         "differences": differences,

@@ -1,11 +1,12 @@
 """Finds models on disk, downloading them if need be, and names the exact revision of each."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import httpx2
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
@@ -52,9 +53,13 @@ def cached(name: str, revision: str | None) -> Path | None:
 
 def download(setting: str, name: str, revision: str | None = None) -> Path:
     """A model's folder. The network is used only if it is not a local folder and not cached whole."""
+    return _get(setting, name, revision, lambda: _snapshot(name, revision, offline=False))
+
+
+def _get(setting: str, name: str, revision: str | None, from_hub: Callable[[], Path | None]) -> Path:
     problem = "it has no .safetensors weights"
     try:
-        if folder := local_folder(setting, name) or cached(name, revision) or _snapshot(name, revision, offline=False):
+        if folder := local_folder(setting, name) or cached(name, revision) or from_hub():
             return folder
     except LocalEntryNotFoundError:
         problem = "it is not cached here, and Hugging Face does not offer it or cannot be reached"
@@ -97,6 +102,15 @@ class Checkpoints:
         self._pins = pins
         self.found: dict[str, Checkpoint] = {}
 
+    def vet(self, setting: str, name: str) -> None:
+        """Refuse a missing or unfit model by its config alone, before any model's weights are downloaded."""
+        revision = pinned_revision(self._pins, name)
+        folder = _get(
+            setting, name, revision, lambda: Path(hf_hub_download(name, "config.json", revision=revision)).parent
+        )
+        if setting != "retrieval.embedder":
+            _config(setting, name, folder)
+
     def find(self, setting: str, name: str) -> Checkpoint:
         if name not in self.found:
             folder = download(setting, name, pinned_revision(self._pins, name))
@@ -120,12 +134,19 @@ class Checkpoints:
 
 
 def language_model_config(setting: str, checkpoint: Checkpoint) -> dict[str, Any]:
-    config: dict[str, Any] = json.loads(Path(checkpoint.path, "config.json").read_bytes())
-    if config.get("model_type") not in ARCHITECTURES or config.get("use_sliding_window"):
-        raise InputError(
-            f"{setting}: {checkpoint.name} is a {config.get('model_type')} model. "
-            f"Use one of the types {', '.join(ARCHITECTURES)}, with full attention."
-        )
     if not Path(checkpoint.path, "tokenizer.json").exists():
         raise InputError(f"{setting}: {checkpoint.name} has no tokenizer.json. Save its tokenizer into the folder.")
+    return _config(setting, checkpoint.name, Path(checkpoint.path))
+
+
+def _config(setting: str, name: str, folder: Path) -> dict[str, Any]:
+    try:
+        config = dict(json.loads((folder / "config.json").read_bytes()))
+    except (ValueError, TypeError):
+        raise InputError(f"{setting}: the config.json of {name} is damaged. Save or download it again.") from None
+    if config.get("model_type") not in ARCHITECTURES or config.get("use_sliding_window"):
+        raise InputError(
+            f"{setting}: {name} is a {config.get('model_type')} model. "
+            f"Use one of the types {', '.join(ARCHITECTURES)}, with full attention."
+        )
     return config

@@ -44,7 +44,8 @@ def read_sweep(reference: str, overrides: Sequence[str] = ()) -> SweepFile:
         name, equals, text = override.partition("=")
         if not equals:
             raise InputError(f"{override!r} is not an override. Write KEY=VALUE, such as eval.temperature=0.")
-        spec = SPECS.get(name := name.strip().lower() if name.lower() in SPECS else name)
+        name = name.strip()
+        spec = SPECS.get((name.split(".", 2)[-1] if name.lower().startswith("arms.") else name).lower())
         # Text is taken as typed, so that a prompt may hold colons and braces.
         as_typed = spec is not None and spec.is_text and text != "null"
         _merge(sweep, {name: text if as_typed else _load(text, f"The override {name}")}, overriding=True)

@@ -15,6 +15,7 @@ from hamo.runtime.coordinator import Status
 
 LOG_SECONDS = 20
 SETTLED = 10  # episodes; the first ones end while many others are half played
+TOLD = 10  # distinct failures
 SHOWN = ("experts", "recordings", "cards", "embeddings", "trainings", "episodes")
 
 
@@ -45,6 +46,8 @@ class Progress:
         parts += [f"{work} {status.done.get(work, 0)}/{status.asked[work]}" for work in SHOWN if work in status.asked]
         if status.retries:
             parts.append(f"retries {status.retries}")
+        if status.failed:
+            parts.append(f"FAILED {sum(status.failed.values())}")
         left = self.seconds_left(status)
         bound = "about" if status.done.get("episodes", 0) >= SETTLED else "at least"
         parts.append(f"{bound} {timedelta(seconds=round(left))} left" if left else "time left: measuring")
@@ -56,9 +59,14 @@ class Progress:
         interactive = self._console.is_interactive
 
         def follow(live: Live) -> None:
+            told: set[str] = set()
             with suppress(RayError):
                 while not finished.wait(1 if interactive else LOG_SECONDS):
-                    line = Text(self.line(poll(), time.monotonic() - started))
+                    status = poll()
+                    for message in set(list(status.failed)[:TOLD]) - told:
+                        told.add(message)
+                        self._console.print(Text(f"Failed, while the rest goes on: {message}"), soft_wrap=True)
+                    line = Text(self.line(status, time.monotonic() - started))
                     if interactive:
                         live.update(line, refresh=True)
                     else:

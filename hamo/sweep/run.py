@@ -20,7 +20,7 @@ from hamo.runtime.cluster import Cluster
 from hamo.steps.runner import Runner
 from hamo.sweep.checkpoints import Checkpoints
 from hamo.sweep.experts import bad_records
-from hamo.sweep.preflight import allot, find_models, open_store
+from hamo.sweep.preflight import allot, find_models, model_names, open_store
 from hamo.sweep.study import Study
 from hamo.sweep.trial import Trial, walk
 
@@ -36,6 +36,8 @@ def run_study(study: Study, out: str, console: Console, log: Console) -> Results
     store = open_store(out)
     folder = store.root.parent / study.name
     checkpoints = Checkpoints(store, folder / "pins")
+    for setting, name in dict.fromkeys(named for arm in study.arms for named in model_names(arm.settings).items()):
+        checkpoints.vet(setting, name)
     max_rank = max(arm.settings.lora.rank for arm in study.arms)
     models = {arm.name: find_models(arm.settings, hardware, checkpoints, max_rank) for arm in study.arms}
     # Seed by seed, so that a study that is stopped early has whole pairs.

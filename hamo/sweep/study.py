@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations, product
@@ -34,6 +35,9 @@ def load_study(reference: str, overrides: Sequence[str] = ()) -> Study:
     for domain in dict.fromkeys(arm.settings.domain(name) for arm in study.arms for name in arm.settings.stream):
         domain.check()
     for arm in study.arms:
+        if "alfworld" in arm.settings.stream:
+            arm.settings.alfworld.check_split(arm.settings.eval.split)
+        _check_parts(arm.settings)
         METHODS[arm.settings.method].check(arm.settings)
     return replace(study, arms=tuple(replace(arm, settings=with_experts(arm.settings)) for arm in study.arms))
 
@@ -42,7 +46,7 @@ def expand_study(reference: str, overrides: Sequence[str] = ()) -> Study:
     """A study as its file gives it. Its data and Java may still be missing."""
     sweep = read_sweep(reference, overrides)
     settings = build(StudySettings, sweep.values)
-    name = sweep.default_name if settings.name is None else settings.name
+    name = unicodedata.normalize("NFC", sweep.default_name if settings.name is None else settings.name)
     if not NAME.fullmatch(name):
         raise InputError(f"name: {name!r} cannot name a folder. Set `name` to letters, digits and - or _.")
 
@@ -70,6 +74,12 @@ def expand_study(reference: str, overrides: Sequence[str] = ()) -> Study:
         for label, arm in dict(named).items()
     )
     return Study(name, settings, tuple(seeds), expanded, arms[first])
+
+
+def _check_parts(settings: Settings) -> None:
+    for domain in settings.stream if settings.data.train_per_task else ():
+        if (most := len(settings.domain(domain).kinds()) * (settings.data.train_per_task or 0)) < settings.parts:
+            raise InputError(f"parts: {domain} has at most {most} training tasks. Lower parts, or use more tasks.")
 
 
 def _with_card_writer(settings: Settings, model: str) -> Settings:

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from hamo.analysis.results import Arm, Evaluation, Failure, TrialResult
-from hamo.core.errors import HamoError
+from hamo.core.errors import HamoError, headline
 from hamo.core.records import Scores
 from hamo.methods import METHODS
 from hamo.steps.recorded import recorded_experts
@@ -76,7 +76,6 @@ async def walk(trial: Trial, runner: Runner, on_stage: Callable[[int], object] =
 
 
 def describe(error: BaseException) -> Failure:
-    if isinstance(error, HamoError):
-        return Failure(str(error))
-    cause = getattr(error, "cause", None) or error  # Ray wraps an actor's exception in its traceback
-    return Failure(f"{type(cause).__name__}: {cause}".splitlines()[0], "".join(traceback.format_exception(error)))
+    return Failure(
+        headline(error), None if isinstance(error, HamoError) else "".join(traceback.format_exception(error))
+    )

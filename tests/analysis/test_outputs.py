@@ -142,3 +142,8 @@ def test_a_wandb_outage_is_reported_and_made_up_later(lab, tmp_path, monkeypatch
         assert "W&B failed" in log_trials(results, WandbSettings(), tmp_path)
     assert log_trials(results, WandbSettings(), tmp_path) is None
     assert len(list(offline_runs(tmp_path))) == 1
+
+
+def test_a_context_that_fits_no_opening_is_a_failure_and_not_a_score(lab):
+    [trial] = lab.run("method=base", "context=200").trials
+    assert (trial.evaluations, "fits the model's context" in trial.failure.message) == ([], True)

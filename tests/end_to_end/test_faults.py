@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import sys
 from subprocess import PIPE, Popen
 
@@ -61,6 +62,14 @@ def test_an_outage_that_lasts_is_reported_and_never_scored(user):
     assert "INCOMPLETE, 1 of 1 trials: A Ray worker was lost" in user.output
     assert user.scores == []
     assert not user.stored("evaluate")
+
+
+def test_an_engine_that_cannot_load_is_retried_and_its_cause_named(user, qwen):
+    broken = shutil.copytree(qwen.checkpoint.path, user.folder / "broken")
+    (broken / "model.safetensors").write_bytes(b"cut short")
+    user.run("method=base", f"model={broken}", status=1)
+    assert "An engine did not start: SafetensorError" in user.output
+    assert user.summary["costs"]["invocation"]["retries"] > 0
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import pytest
         ("eval.temperature=-1", "at least 0"),
         ("model=./nowhere", "neither a folder nor a Hugging Face name"),
         ("model=nobody/nothing", "cannot get 'nobody/nothing'"),
+        ("parts=100", "at most 6 training tasks"),
         ("max_gpus=999", "max_gpus is 999"),
         ("resources.train_workers=999", "resources.train_workers is 999"),
     ],

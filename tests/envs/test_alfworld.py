@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.alfworld import memory, speeds, stock_environment, stock_loader
+from benchmarks.alfworld import memory, stock_environment, stock_loader
 from hamo.core.errors import InfrastructureError, SimulatorCrash, UnknownTask
 from hamo.core.records import Ending, Outcome, RecordedTurn, Recording, Task
 from hamo.envs.alfworld.games import FOLDERS, GAME_FILE, KINDS, ROOT, find_games

@@ -114,7 +114,7 @@ def test_doing_nothing_does_not_win_even_after_a_win(simulator, solitary):
         }
 
 
-def test_splits_are_disjoint_and_listed_in_one_order(settings, simulator, other):
+def test_pitfall_3_splits_are_disjoint_and_listed_in_one_order(settings, simulator, other):
     def listing(player):
         return [[task for kind in settings.kinds() for task in player.tasks(kind, split)] for split in get_args(Split)]
 

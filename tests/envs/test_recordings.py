@@ -68,6 +68,26 @@ def test_thoughts_are_told_from_actions(tmp_path, replies):
     assert (played(recording), recording.turns[0].thought) == (PLAYED, "A desk.")
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Okay, a desk first. Action: go to desk 1",
+        "Okay, the user wants a pen.\n</think>\n\ngo to desk 1",
+        "<think>Hm.\nAction: maybe look?\n</think>\ngo to desk 1",
+        "<think>Hm.</think>\nAction: go to desk 1",
+    ],
+)
+def test_a_chatty_first_reply_keeps_its_action(tmp_path, reply):
+    assert (
+        played(read_recordings(save(tmp_path, [record([PLAIN[0], ("gpt", reply), *PLAIN[2:]])])).records[1]) == PLAYED
+    )
+
+
+def test_an_action_that_may_hide_in_a_thought_is_a_bad_record(tmp_path):
+    turns = [PLAIN[0], ("gpt", "Thought: A desk.\ngo to desk 1"), *PLAIN[2:]]
+    assert "turn 2 is neither" in read_recordings(save(tmp_path, [record(turns)])).bad[1]
+
+
 def test_an_unlearned_action_within_the_episode_is_still_played(tmp_path):
     recording = read_recordings(save(tmp_path, [record([PLAIN[0], (*PLAIN[1], False), *PLAIN[2:]])])).records[1]
     assert (played(recording), [turn.learned for turn in recording.turns]) == (PLAYED, [False, True])

@@ -13,7 +13,6 @@ from hamo.envs.scienceworld_lists import current_name, eto_lists
 from hamo.envs.scienceworld_recognition import ETO_ORDER
 from hamo.rollout.reenactment import reenact
 from hamo.rollout.world import World
-from hamo.steps.recorded import Identify, Reenact
 
 
 def task(kind, variation):

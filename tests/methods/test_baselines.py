@@ -82,7 +82,7 @@ def test_agent_tuning_continues_one_adapter_on_all_of_a_stage_and_fresh_chat(lab
 def test_too_few_conversations_are_repeated_evenly_and_noted(lab, tmp_path):
     trial = lab.trial("method=agent_tuning", f"agent_tuning.chat={chat_file(tmp_path / 'c.jsonl', 5)}")
     assert sorted(Counter(lab.compute.jobs[0].examples[8:]).values()) == [6, 6, 6, 7, 7]
-    assert trial.notes[1]["chat"] == {"drawn": 32, "distinct": 5}
+    assert trial.notes[1]["chat"] == {"drawn": 32, "distinct": 5, "left_out": ()}
 
 
 def test_chat_is_keyed_by_content_and_not_by_path(lab, tmp_path, monkeypatch):
@@ -126,13 +126,16 @@ def test_a_missing_chat_file_stops_agent_tuning(lab, tmp_path, monkeypatch):
         (conversation("Be brief.", roles=["system"]), "no reply"),
         (conversation("Hello", " "), "turn 2 is an empty reply"),
         (conversation("Hello", "Anyone?", roles=["user", "user"]), "turn 2 is the user's"),
-        ({"messages": [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "No", "loss": False}]}, "marked"),
+        ({"messages": [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "No", "loss": False}]}, "no reply"),
     ],
 )
 def test_a_bad_conversation_is_named_by_file_and_line(lab, tmp_path, record, reason):
     path = chat_file(tmp_path / "mine.jsonl", 2)
     path.write_text(path.read_text() + json.dumps(record))
-    with pytest.raises(InputError, match=rf"mine\.jsonl, line 3: .*{reason}"):
+    [named] = lab.trial("method=agent_tuning", f"agent_tuning.chat={path}").notes[1]["chat"]["left_out"]
+    assert "mine.jsonl, line 3: " in named and reason in named
+    path.write_text(json.dumps(record))
+    with pytest.raises(InputError, match=reason):
         check(lab, f"agent_tuning.chat={path}")
 
 

@@ -148,3 +148,25 @@ def test_a_pool_makes_do_when_a_replica_cannot_start():
     engine = site.pool("engine", fails=lambda: bool(site.starts))
     run(*(site.work(engine, False) for _ in range(5)))
     assert (site.starts, len(site.finished)) == (["engine"], 5)
+
+
+def test_a_pool_grows_again_after_a_failed_start():
+    site, outcomes = Site(2, idle_limit=0.05), iter([False, True])
+    engine = site.pool("engine", fails=lambda: next(outcomes, False))
+    run(*(site.work(engine, False, seconds=0.02) for _ in range(20)))
+    assert site.starts == ["engine", "engine"]
+
+
+def test_a_training_drains_an_engine_and_not_another_training():
+    site = Site(2)
+    long, short = site.pool("train"), site.pool("second", serves="other")
+    engine = site.pool("engine", slots=4)
+    episodes = (site.work(engine, False, seconds=0.02) for _ in range(200))
+    run(site.work(long, True, seconds=0.8), site.work(short, True, after=0.05), *episodes)
+    assert site.finished.index("second") < site.finished.index("train")
+
+
+def test_idle_simulators_give_their_memory_back():
+    site = Site(1, idle_limit=0.01)
+    run(site.work(site.pool("environment", devices=0), True), asyncio.sleep(0.5))
+    assert (site.starts, site.loaded) == (["environment"], [])

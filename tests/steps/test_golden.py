@@ -80,7 +80,7 @@ class InProcess:
     async def train(self, job, folder):
         return Trainer(job.backbone).train(job, Path(folder))
 
-    async def play(self, rollout):
+    async def play(self, rollout, urgent=False):
         return await play(rollout, self.world, self.engine.generate)
 
 

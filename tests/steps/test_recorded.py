@@ -58,6 +58,11 @@ def test_every_record_is_accounted_for(lab):
     assert "3 actions were translated, such as `walk` to `go on`" in printed(results)
 
 
+def test_a_stated_reward_of_zero_excuses_no_failure(lab):
+    results = lab.run("method=model_only", given(lab, [record(0), record(1), record(3, actions=["go on"], reward=0)]))
+    assert [problem.position for problem in results.trials[0].recordings["scienceworld"].problems] == [3]
+
+
 def test_an_action_marked_loss_false_stays_in_the_history_without_loss(lab):
     flawed = record(0, actions=["go on", "sing", "go on"], answer="Go on.")
     flawed["messages"][3]["loss"] = False

@@ -26,3 +26,12 @@ def test_the_order_moves_parts_but_does_not_redraw_them(lab):
         return [(trial.evaluations[s].trained, trial.notes[s]["anchors"]["ids"]) for s in (1, 2)]
 
     assert taught("[1, 2]") == taught("[scienceworld-2, scienceworld-1]")[::-1]
+
+
+def test_pitfall_3_each_listed_task_is_played_once_per_repeat(lab):
+    trial = lab.trial(
+        "method=base", "data.eval_per_task=null", "scienceworld.tasks=[boil, melt, freeze]", "eval.repeats=2"
+    )
+    listed = sorted(f"scienceworld/{kind}/{n}" for kind in ("boil", "melt", "freeze") for n in range(16, 22))
+    assert [[episode.task.id for episode in repeat] for repeat in trial.evaluations[0].repeats] == [listed, listed]
+    assert sorted(rollout.task.id for rollout in lab.compute.rollouts) == sorted(listed * 2)

@@ -5,6 +5,8 @@ import pytest
 from hamo.core.errors import InputError
 from hamo.sweep.check import check_file
 
+REJECTED = {"value": "Nothing happens."}
+
 
 @pytest.fixture
 def check(third_party, tmp_path, monkeypatch, capsys):
@@ -46,6 +48,26 @@ def test_the_old_verb_is_translated_for_current_games(check, alfworld_editions, 
     monkeypatch.setenv("ALFWORLD_DATA", str(alfworld_editions[edition]))
     status, result = check("eto_alfworld_sft.json", "alfworld")
     assert (status, counts(result), result["translated"]) == (0, (3, 20, 20, [100] * 3), translated)
+
+
+def test_a_slip_an_example_and_a_stray_label_do_not_cost_a_record(check, alfworld_editions, third_party, tmp_path):
+    [sound] = json.loads((third_party / "trajectories" / "sharegpt_alfworld_put.json").read_text())[-1:]
+    turns = sound["conversations"]
+    slip = turns[-1] | {"value": turns[-1]["value"].replace("in/on", "on")}
+    assert slip != turns[-1]
+    slipped = {"run": "trial_1", **sound, "conversations": [*turns[:-1], slip, turns[-2] | REJECTED, turns[-1]]}
+    example = "You are in the middle of a room. You see a bed 1. Your task is to: find a book.\n"
+    shown = [turn | {"value": example + turn["value"]} if "task is to:" in turn["value"] else turn for turn in turns]
+    (file := tmp_path / "odd.json").write_text(json.dumps([slipped, {"conversations": shown}]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ALFWORLD_DATA", str(alfworld_editions["move"]))
+        _, result = check(file, "alfworld")
+        assert (result["scores"], result["problems"], result["matched"]) == ([100, 100], [], result["steps"])
+        assert check(file, "alfworld", "alfworld.tasks=look_at_obj_in_light")[1]["usable"] == 0
+
+
+def test_a_missing_catalogue_is_named_when_the_other_knows_no_goal(check):
+    assert any("full catalogue" in note for note in check("eto_webshop_sft.json", "webshop")[1]["notes"])
 
 
 def test_etos_scienceworld_needs_open_containers(check):

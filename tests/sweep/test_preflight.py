@@ -96,3 +96,10 @@ def test_an_output_that_is_no_folder_is_refused(tmp_path):
     for out in (str(tmp_path / "file"), "s3://bucket/runs"):
         with pytest.raises(InputError, match="--out"):
             open_store(out)
+
+
+def test_an_unfit_model_is_refused_before_its_weights_are_downloaded(checkpoints, tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text('{"model_type": "qwen3_moe"}')
+    monkeypatch.setattr(module, "hf_hub_download", lambda *_, **__: tmp_path / "config.json")
+    with pytest.raises(InputError, match="is a qwen3_moe model"):
+        checkpoints().vet("model", "somebody/mixture")

@@ -17,3 +17,9 @@ def test_time_left_counts_queued_work_and_stages_to_come():
     )
     # 30 queued and 20 further episodes at 2 s, and two trainings at 30 s, on two devices.
     assert progress.line(status, 61) == "0:01:01  stages 2/4, trainings 2/3, episodes 10/40, about 0:01:20 left"
+
+
+def test_failed_work_is_not_shown_as_done():
+    progress = Progress(Console(), stages=[1], trains=[False], devices=1)
+    status = Status(asked={"episodes": 4}, failed={"An engine did not start": 4})
+    assert "episodes 0/4, FAILED 4" in progress.line(status, 5)

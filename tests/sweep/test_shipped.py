@@ -96,6 +96,19 @@ def test_sample_data_never_stands_in_for_a_missing_file(sample_data, overrides, 
         load_study("cross_domain", overrides)
 
 
+def test_a_split_without_games_is_refused_before_any_work(sample_data, monkeypatch):
+    monkeypatch.setattr("hamo.envs.alfworld.settings.check_published", lambda games: None)
+    with pytest.raises(InputError, match="no dev games"):
+        load_study("cross_domain", [*SAMPLES[1:], "eval.split=dev"])
+
+
+@pytest.mark.parametrize("name", ["~nobody9/x.json", "x" * 300])
+def test_an_impossible_file_name_is_a_missing_file(name):
+    for overrides in ([f"scienceworld.trajectories={name}"], ["method=agent_tuning", f"agent_tuning.chat={name}"]):
+        with pytest.raises(InputError, match="here is no"):
+            load_study("smoke", overrides)
+
+
 def test_the_page_on_the_paper_names_every_study_and_only_real_settings():
     page = (Path(__file__).parents[2] / "docs" / "paper.md").read_text()
     assert set(re.findall(r"`hamo run (\w+)", page)) == set(ARMS)

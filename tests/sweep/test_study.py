@@ -48,6 +48,11 @@ def test_the_reference_arm_s_backbone_writes_every_arm_s_cards(load):
     assert writers("vary.model=[a, b]", "cards.model=e") == ["e", "e"]
 
 
+def test_a_named_arm_s_text_is_taken_as_typed(load):
+    study = load("seeds: 1", "arms.A.prompts.opening={experience}{task}")
+    assert (study.arms[1].name, study.arms[1].settings.prompts.opening) == ("A", "{experience}{task}")
+
+
 def test_the_defaults_are_the_papers(load):
     [arm] = load("seeds: 1").arms
     lora, train, evaluation = arm.settings.lora, arm.settings.train, arm.settings.eval

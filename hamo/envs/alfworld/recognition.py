@@ -8,7 +8,7 @@ from hamo.core.records import Recording
 from hamo.envs.alfworld.games import Game, Games
 from hamo.envs.alfworld.wording import goal_and_room
 
-_TRIAL = re.compile(r"trial_\w+")
+_TRIAL = re.compile(r"trial_T\d\w*")
 _LISTED = re.compile(r"\ba ([a-z]+) \d+")
 _STANDING = re.compile(r"\(receptacleatlocation (\w\S*)")  # not the `?r` of an aim
 

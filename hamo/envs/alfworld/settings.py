@@ -90,6 +90,12 @@ class AlfworldSettings:
             if not any(game.task.kind in self.tasks for game in division.games(split)):
                 raise InputError(f"{games.root} has no game of the chosen task types in {folders}. {FETCH}")
 
+    def check_split(self, split: Split) -> None:
+        """Raise `InputError` if there is nothing to evaluate on."""
+        games = Division(_games(), self.splits, self.test).games(split)
+        if not any(game.task.kind in self.tasks for game in games):
+            raise InputError(f"eval.split: ALFWorld has no {split} game of the chosen task types. Choose more types.")
+
     def check_experts(self) -> None:
         """The simulator always has one."""
 

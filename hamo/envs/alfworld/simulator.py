@@ -84,7 +84,9 @@ class AlfworldSimulator:
         side = self._division.side(found[0])
         return Match(found[0].task, None if side == "train" else side)
 
-    def translate(self, action: str) -> str:
+    def translate(self, action: str, answer: str | None = None) -> str:
+        if answer is not None and self.agrees(answer, REJECTION):
+            return action
         command = action.strip().lower()
         translated = translate(command, self._games.edition)
         return action if translated == command else translated

@@ -12,6 +12,7 @@ _PLACING = re.compile(r"put (.{1,80}?) (?:in/on|in|on) (.+)|move (.{1,80}?) to (
 _PLACED = re.compile(r"^You put (.{1,80}?) in/on ")
 _PREAMBLE = re.compile(r"^(?:-= Welcome to TextWorld, ALFRED! =- |Here is your task\. |You arrive at [^.]+\. )+")
 _GOAL = "Your task is to: "
+_ROOM = "You are in the middle of a room"
 _HINTS = " AVAILABLE ACTIONS:"
 
 
@@ -31,8 +32,9 @@ def plain(observation: str) -> str:
 
 def goal_and_room(opening: str) -> tuple[str, str]:
     """The two parts of a game's first text. The goal is empty if there is none."""
-    room, _, goal = plain(opening).partition(_GOAL)
-    return goal, room.strip()
+    text = plain(opening)
+    room, _, goal = text.rpartition(_GOAL) if _GOAL in text else (text, "", "")  # worked examples come first
+    return goal, room[max(room.rfind(_ROOM), 0) :].strip()
 
 
 def goal_in(grammar: str) -> str:

@@ -48,7 +48,7 @@ class WebShopSimulator:
     def identify(self, recording: Recording) -> Match:
         """The goal with the recording's text. Among several, its id decides, then the product that it opened."""
         opening = _plain(recording.opening)
-        wish, budget = split_budget((found[1] if (found := _INSTRUCTION.search(opening)) else opening).strip())
+        wish, budget = split_budget([opening, *_INSTRUCTION.findall(opening)][-1].strip())  # examples come first
         goals = self._shop.by_wording.get(wording(wish), [])
         if not goals:
             raise UnknownTask(
@@ -66,7 +66,7 @@ class WebShopSimulator:
         task = replace(goal.task, id=f"{goal.task.id}@{'unlimited' if math.isinf(budget) else f'{budget:g}'}")
         return Match(task, self._shop.splits.held_out(goal))
 
-    def translate(self, action: str) -> str:
+    def translate(self, action: str, answer: str | None = None) -> str:
         return action.strip()
 
     def agrees(self, recorded: str, replayed: str) -> bool:

@@ -1,5 +1,6 @@
 """What a sweep or an environment needs, worked out while its data is still missing."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,7 +9,7 @@ from typing import get_args
 
 from hamo.core.errors import InputError
 from hamo.envs.alfworld.games import ROOT
-from hamo.envs.folders import data_home, environment_folder
+from hamo.envs.folders import environment_folder, named_file
 from hamo.envs.scienceworld_lists import SPLITS
 from hamo.envs.webshop.settings import CATALOGUES, INSTRUCTIONS
 from hamo.envs.webshop.splits import ETO_LISTS
@@ -82,12 +83,11 @@ def _of_sweep(reference: str, overrides: Sequence[str], out: str) -> Needs:
     arms = [arm.settings for arm in study.arms]
     names = [name for settings in arms for name in _environment_files(settings)]
     own, fetchable = {}, {item.path: name for name, item in published().items()}
-    for setting, places in (named for settings in arms for named in _named_files(settings)):
-        file = next((place for place in places if place.exists()), places[-1])
-        if file in fetchable:
+    for setting, name in (named for settings in arms for named in _named_files(settings)):
+        if (file := named_file(name)) in fetchable:
             names.append(fetchable[file])
-        elif not file.exists():
-            own[places[0].absolute()] = setting
+        elif not os.path.exists(file):  # noqa: PTH110
+            own[Path(name).absolute()] = setting
     items = _items(names)
     if any("alfworld" in settings.stream and settings.alfworld.splits == "published" for settings in arms):
         whole = partial(contents.games, published=True)
@@ -116,14 +116,11 @@ def _environment_files(settings: Settings) -> Iterator[str]:
             yield from ETO_LISTS
 
 
-def _named_files(settings: Settings) -> Iterator[tuple[str, list[Path]]]:
-    """Each file that a setting names, as the places where a run looks for it."""
+def _named_files(settings: Settings) -> Iterator[tuple[str, str]]:
     for domain in () if settings.method in WITHOUT_EXPERTS else settings.stream:
-        for name in settings.domain(domain).trajectories:
-            given = Path(name).expanduser()
-            yield f"{domain}.trajectories", [given, data_home() / "trajectories" / given]
+        yield from ((f"{domain}.trajectories", name) for name in settings.domain(domain).trajectories)
     if settings.method == "agent_tuning":
-        yield "agent_tuning.chat", [settings.agent_tuning.chat_file()]
+        yield "agent_tuning.chat", settings.agent_tuning.chat
 
 
 def _tagger() -> list[str]:
