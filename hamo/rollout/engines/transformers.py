@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, groupby, pairwise
 
 import torch
@@ -20,6 +21,8 @@ from hamo.rollout.engines.lora import LoraRouter
 
 PASS_TOKENS = 1024  # new requests join a pass until it is this long
 CPU_CACHE_BYTES = 2**30
+TYPICAL_BATCH = 16
+X86 = ("AVX2", "AVX512")
 WORTH_WAITING = 16  # a request waits one pass if another is about to encode this many of its tokens
 
 
@@ -47,6 +50,8 @@ class TransformersEngine:
         self._model = load_backbone(served.backbone)
         self._lora = LoraRouter(self._model)
         on_gpu = self._model.device.type == "cuda"
+        if not on_gpu and self._model.dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() in X86:
+            _prepack(self._model)
         self._cache = KVCache(self._model, int(0.7 * torch.cuda.mem_get_info()[0]) if on_gpu else CPU_CACHE_BYTES)
         # The thread count is set per thread, so the model's thread is given the caller's.
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(torch.get_num_threads(),))
@@ -154,6 +159,19 @@ class TransformersEngine:
             history.tokens += piece
         logits: Tensor = output.logits[0].float()
         return logits
+
+
+def _prepack(model: torch.nn.Module) -> None:
+    """Lay the weights out once for oneDNN. The usual product does so on every call, which doubles a decoding pass."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            weight = torch.ops.mkldnn._reorder_linear_weight(module.weight, TYPICAL_BATCH)
+            module.forward = partial(_product, weight, module.bias)  # type: ignore[method-assign]
+            del module.weight
+
+
+def _product(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
 def sample(logprobs_V: Tensor, decoding: Decoding, rng: torch.Generator) -> int:
