@@ -1,6 +1,7 @@
 # All three domains on two CPU cores: a 135M model learns a little of each, on WebShop's small catalogue.
 # Run `hamo data fetch domains` first. It shows that the stream works; for the paper's protocol see cross_domain.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
+precision: bfloat16 # on a CPU without bfloat16 instructions, float32 is faster
 method: hamo
 vary:
   method: [base, hamo]

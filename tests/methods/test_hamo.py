@@ -115,7 +115,8 @@ class Wordy(ScriptedCompute):
 
 
 def test_a_trajectory_too_long_for_the_distiller_keeps_every_action(lab):
-    lab.trial("method=harness_only", "context=512", "data.train_per_task=null", compute=Wordy())
+    short = ("context=512", "scienceworld.rules=Play.")
+    lab.trial("method=harness_only", *short, "data.train_per_task=null", compute=Wordy())
     renderer = load_renderer(lab.compute.rollouts[0].served.backbone.checkpoint.path)
     prompts = [renderer.decode(r.prompt) for r in lab.compute.requests if r.decoding.max_tokens == 256]
     assert len(prompts) == 23 and {prompt.count("go on ->") for prompt in prompts} == {2, 3, 4}

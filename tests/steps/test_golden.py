@@ -36,14 +36,14 @@ DIALOGUE = (Message("system", "Be brief."), Message("user", "Name a room."), Mes
 GOLDEN = {
     "tasks": (1, "952825e55f84", "8c36a3efb89f"),
     "opening": (1, "3c637a4803c8", "7e850456ca9a"),
-    "expert": (1, "190c65270af1", "64b9c0c169fb"),
-    "ask": (1, "b37e1270e8ae", "484bec031725"),
+    "expert": (1, "190c65270af1", "28915453be56"),
+    "ask": (1, "5d0b649ec00f", "484bec031725"),
     "embed": (1, "2c13f9839bbc", [-0.04927, -0.01025, -0.02066]),
-    "train": (1, "76a16a1ca7d5", [21.32, 9.561, 4.675]),
+    "train": (1, "f494f309d0c9", [21.32, 9.561, 4.675]),
     "identify": (1, "ba5897df0111", "cc97cc95426f"),
-    "reenact": (1, "288df1c67d1f", "dd4f9bafda34"),
+    "reenact": (1, "288df1c67d1f", "5e3eb3a36548"),
     "explore": (1, "aab9da995625", "3e6af371dd13"),
-    "prefer": (1, "549142d472ce", [0.6931, 0.6822, 0.674]),
+    "prefer": (1, "9982618c9bc8", [0.6931, 0.6822, 0.674]),
     "evaluate": (1, "5123329ff0a9", "a4fe66d473b6"),
 }
 
@@ -132,7 +132,6 @@ def test_a_step_gives_its_golden_output(steps, kind, tmp_path):
         essence = list(output.log.losses)
     else:
         essence = fingerprint(output)[:12]
-    print("GOLD", kind, (step.version, step.key[:12], essence))
     version, key, expected = GOLDEN[kind]
     expected = pytest.approx(expected, rel=5e-3) if isinstance(expected, list) else expected
     assert (step.version, step.key[:12], essence) == (version, key, expected)

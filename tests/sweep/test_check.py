@@ -53,9 +53,10 @@ def test_the_old_verb_is_translated_for_current_games(check, alfworld_editions, 
 def test_a_slip_an_example_and_a_stray_label_do_not_cost_a_record(check, alfworld_editions, third_party, tmp_path):
     [sound] = json.loads((third_party / "trajectories" / "sharegpt_alfworld_put.json").read_text())[-1:]
     turns = sound["conversations"]
-    slip = turns[-1] | {"value": turns[-1]["value"].replace("in/on", "on")}
-    assert slip != turns[-1]
-    slipped = {"run": "trial_1", **sound, "conversations": [*turns[:-1], slip, turns[-2] | REJECTED, turns[-1]]}
+    *earlier, action, answer = turns
+    slip = action | {"value": action["value"].replace("in/on", "on")}
+    assert slip != action
+    slipped = {"run": "trial_1", **sound, "conversations": [*earlier, slip, answer | REJECTED, action, answer]}
     example = "You are in the middle of a room. You see a bed 1. Your task is to: find a book.\n"
     shown = [turn | {"value": example + turn["value"]} if "task is to:" in turn["value"] else turn for turn in turns]
     (file := tmp_path / "odd.json").write_text(json.dumps([slipped, {"conversations": shown}]))
