@@ -1,7 +1,8 @@
 """ScienceWorld, with its Scala simulator called directly.
 
 The stock wrapper lists valid actions, looks around and reads the inventory on every step, and loads twice
-per episode. None of that changes an observation or a score, so none of it is done here.
+per episode. None of that is done here. Its one effect on play is that the listing uses up random numbers,
+so freed bees take other random turns.
 """
 
 import hashlib

@@ -18,6 +18,7 @@ from hamo.rollout.world import World
 
 QUICK = ("find-plant", "power-component", "chemistry-mix-paint-secondary-color")
 EVERY_KIND = [kind if kind in QUICK else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS]
+WITH_BEES = ("grow-fruit", "mendelian-genetics-known-plant", "mendelian-genetics-unknown-plant")
 DETOURS = ["look around", "inventory", "wait1", "help", "task", "", "sing a song", "open door", "0", "look at agent"]
 
 
@@ -52,9 +53,16 @@ def test_all_thirty_tasks_with_their_official_splits(simulator):
 
 
 @pytest.mark.parametrize("kind", EVERY_KIND)
-def test_the_lean_path_equals_the_stock_wrapper(simulator, stock, kind):
+def test_the_lean_path_equals_the_stock_wrapper(simulator, stock, kind, monkeypatch):
     """On the gold path, which must win, and on its start with detours and nonsense mixed in."""
     gold = simulator.expert(task(kind, 2))
+    assert Ending.SUCCESS in [outcome.ending for outcome in replay(simulator, task(kind, 2), gold)[1:]]
+    if kind in WITH_BEES:
+        # Listing the valid actions, as stock does, draws from the generator that also moves the bees.
+        step = simulator.step
+        monkeypatch.setattr(
+            simulator, "step", lambda a: (step(a), simulator._server.getValidActionObjectCombinations())[0]
+        )
     stock.load(kind, 2, "easy", generateGoldPath=True)
     assert gold == stock.get_gold_action_sequence()
     assert [parse_action(action, verbs_of(ACTIONS)) for action in gold] == [" ".join(a.split()) for a in gold]
@@ -70,7 +78,6 @@ def test_the_lean_path_equals_the_stock_wrapper(simulator, stock, kind):
             assert (ours.observation, ours.score, ours.ending is not None) == (observation, info["score"], done)
             if done:
                 break
-        assert actions is not gold or ours.ending is Ending.SUCCESS
 
 
 def test_pitfall_4_interleaved_episodes_equal_solitary_ones(scienceworld, simulator):
