@@ -16,6 +16,7 @@ _BULLET = re.compile(r"^(?:[>#•-]+\s*|\d+[.)]\s+)")
 _SENTENCE_END = re.compile(r"[.!:]\s")
 _REASON = re.compile(r" \((?:to|so|because) .*")
 _BRACKETED = re.compile(r"(?<![a-z])(search|click) ?\[", re.IGNORECASE)
+_IN_ARGUMENT = re.compile(rf"{_BRACKETED.pattern}[^\]\n]*\Z", re.IGNORECASE)
 _DECORATION = " \t*_`\"'“”.!"
 
 
@@ -30,7 +31,8 @@ def parse_action(reply: str, verbs: Sequence[str]) -> str:
     Failing that it is the first line, which the environment will judge. A bare action is returned as it is.
     """
     text = _FENCE.sub("", _THOUGHTS.sub("", reply))
-    marked = [found for pattern in (_TAGGED, _JSON_FIELD, _LABELLED) for found in pattern.findall(text)]
+    marks = (found for pattern in (_TAGGED, _JSON_FIELD, _LABELLED) for found in pattern.finditer(text))
+    marked = [found[1] for found in marks if not _IN_ARGUMENT.search(text, 0, found.start())]
     lines = text.splitlines()
     if "click" in verbs and (command := _bracketed(marked, lines)):
         return command

@@ -103,7 +103,7 @@ def test_a_training_game_that_repeats_a_held_out_one_is_never_trained_on(root, u
     copies = {}
     for side, original in (("test", ids("test", test="unseen")[0]), ("dev", dev[0])):
         _, _, task, trial = original.split("/")
-        copy = shutil.copytree(root / original.partition("/")[2], root / "train" / task / f"trial_{side}")
+        copy = shutil.copytree(root / original.partition("/")[2], root / "train" / task / f"trial_T0_{side}")
         data = json.loads((copy / GAME_FILE).read_text())
         edit(copy / GAME_FILE, pddl_problem=data["pddl_problem"].replace(trial, copy.name).replace("\n", "\r\n"))
         copies[side] = f"alfworld/train/{task}/{copy.name}"
