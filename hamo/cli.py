@@ -5,10 +5,14 @@ Commands import what they need when they run, so that `--help` and bad input ans
 
 import os
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from hamo.core.errors import HamoError, InputError
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -17,26 +21,98 @@ def hamo() -> None:
     """Continual-learning studies of LLM agents, on Ray."""
 
 
+with_overrides = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+with_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, for scripts.")
+with_out = click.option(
+    "--out", default="runs", show_default=True, metavar="DIR", help="Where studies and their store are kept."
+)
+
+
+def _console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    # The stream is named now, since a run redirects both while Ray is up.
+    return Console(file=sys.stderr if stderr else sys.stdout, highlight=False, markup=False, emoji=False)
+
+
 @hamo.command()
 @click.argument("sweep")
-@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option("--out", default="runs", show_default=True, metavar="DIR", help="Where studies and their store are kept.")
+@with_overrides
+@with_out
 def run(sweep: str, overrides: tuple[str, ...], out: str) -> None:
     """Run, resume or extend a study.
 
     SWEEP is a YAML file or a shipped sweep, such as smoke or quick. KEY=VALUE overrides a setting by its
     dotted name, such as seeds=5 or eval.temperature=0.
     """
-    from hamo.sweep.study import load_study
+    from hamo.sweep.study import expand_study, make_ready
 
-    study = load_study(sweep, overrides)
-
-    from rich.console import Console
+    ready = make_ready(study := expand_study(sweep, overrides))
 
     from hamo.sweep.run import run_study
 
-    results = run_study(study, out, Console(highlight=False), Console(file=sys.stderr, highlight=False))
-    sys.exit(0 if results.complete else 1)
+    sys.exit(run_study(study, ready, out, _console(), _console(stderr=True)))
+
+
+@hamo.command()
+@click.argument("sweep")
+@with_overrides
+@with_out
+@with_json
+def plan(sweep: str, overrides: tuple[str, ...], out: str, as_json: bool) -> None:
+    """Estimate a study's cost and what it can detect.
+
+    It shows the arms, the work that they share or that is stored, and what is missing. It needs no weights, data or
+    Ray, and starts and writes nothing.
+    """
+    from hamo.sweep.plan import show_plan
+
+    show_plan(sweep, overrides, out, as_json, _console())
+
+
+@hamo.command()
+@click.argument("sweep")
+@with_overrides
+@with_out
+@with_json
+def status(sweep: str, overrides: tuple[str, ...], out: str, as_json: bool) -> None:
+    """Show a study's progress, failures and time left.
+
+    SWEEP is a sweep, or the name of a study under --out. It works from any machine that sees that folder.
+    """
+    from hamo.sweep.status import show_status
+
+    sys.exit(show_status(sweep, overrides, out, as_json, _console()))
+
+
+@hamo.command()
+@click.argument("source", metavar="SWEEP_OR_SCORES")
+@with_overrides
+@with_out
+@click.option("--reference", metavar="ARM", help="The arm of a score table that the others are compared with.")
+def report(source: str, overrides: tuple[str, ...], out: str, reference: str | None) -> None:
+    """Rebuild a study's outputs, or analyse a score table.
+
+    A study keeps the settings of its latest run; add wandb.project=NAME to upload it. A .csv, .tsv or .txt table needs
+    the columns arm, seed, stage, domain and score, and its outputs go straight into --out.
+    """
+    from hamo.sweep.report import report_on
+
+    sys.exit(report_on(source, overrides, out, reference, _console(), _console(stderr=True)))
+
+
+@hamo.command()
+@click.argument("sweep", required=False)
+@with_overrides
+@with_out
+def doctor(sweep: str | None, overrides: tuple[str, ...], out: str) -> None:
+    """Check Java, data, models, storage and devices.
+
+    It says how to mend what SWEEP lacks, and downloads nothing. Without a sweep, missing data is only noted.
+    """
+    from hamo.sweep.doctor import examine
+
+    sys.exit(examine(sweep, overrides, out, _console()))
 
 
 @hamo.group()
@@ -46,7 +122,7 @@ def data() -> None:
 
 @data.command()
 @click.argument("target", metavar="ENV_OR_SWEEP")
-@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@with_overrides
 @click.option("--dry-run", is_flag=True, help="List what is missing, with sizes and addresses, and download nothing.")
 @click.option(
     "--mirror", envvar="HAMO_MIRROR", show_envvar=True, metavar="URL", help="Get data files from URL/NAME alone."
@@ -68,9 +144,9 @@ def fetch(
 
 @data.command()
 @click.argument("file")
-@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@with_overrides
 @click.option("--env", required=True, metavar="ENV", help="scienceworld, alfworld or webshop.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, for scripts.")
+@with_json
 def check(file: str, overrides: tuple[str, ...], env: str, as_json: bool) -> None:
     """Replay a trajectory file in the real environment.
 

@@ -19,6 +19,12 @@ arms:
   budget_all_anchors: {train.steps: 200, anchors.select: all}
   budget_model_only: {train.steps: 200, method: model_only}
 seeds: 3
+paper: true
+claims: # What HaMo's design implies: replay, cards and coverage each help, and anchors lose nothing.
+  - {arm: hamo, reference: hamo replay.ratio=0}
+  - {arm: hamo, reference: replay_only}
+  - {arm: hamo, reference: hamo anchors.select=random}
+  - {arm: hamo, reference: hamo anchors.select=all, expect: same}
 
 stream: [scienceworld, alfworld, webshop]
 parts: 1

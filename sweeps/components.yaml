@@ -7,6 +7,11 @@ arms:
   # The paper does not say whether "Model only" trains on everything or on the anchors, so both run.
   anchors_only: {replay.ratio: 0, conditioning: none, eval.cards: none}
 seeds: 3
+paper: true
+claims: # The paper's: HaMo ends above each half, and keeps its first domain better than training alone.
+  - {arm: hamo, reference: harness_only}
+  - {arm: hamo, reference: model_only}
+  - {arm: hamo, reference: model_only, metric: "final:scienceworld"}
 
 stream: [scienceworld, alfworld, webshop]
 parts: 1

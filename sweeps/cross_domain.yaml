@@ -5,6 +5,12 @@ method: hamo
 vary:
   method: [base, harness_only, agent_tuning, eto, hamo, joint]
 seeds: 3
+paper: true
+claims: # The paper's: HaMo ends above every baseline.
+  - {arm: hamo, reference: base}
+  - {arm: hamo, reference: harness_only}
+  - {arm: hamo, reference: agent_tuning}
+  - {arm: hamo, reference: eto}
 
 stream: [scienceworld, alfworld, webshop]
 parts: 1

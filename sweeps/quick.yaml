@@ -5,6 +5,9 @@ method: hamo
 vary:
   method: [base, model_only, hamo]
 seeds: 3
+claims:
+  - {arm: hamo, reference: base}
+  - {arm: hamo, reference: model_only}
 stream: [scienceworld]
 parts: 2
 

@@ -6,6 +6,11 @@ vary:
   model: [Qwen/Qwen3-1.7B, Qwen/Qwen3-4B, Qwen/Qwen3-8B]
   method: [base, hamo]
 seeds: 3
+paper: true
+claims: # The paper's: HaMo gains at every scale.
+  - {arm: hamo model=Qwen/Qwen3-1.7B, reference: base model=Qwen/Qwen3-1.7B}
+  - {arm: hamo model=Qwen/Qwen3-4B, reference: base model=Qwen/Qwen3-4B}
+  - {arm: hamo, reference: base}
 
 stream: [scienceworld, alfworld, webshop]
 parts: 1

@@ -1,14 +1,23 @@
 """Stand-ins for testing logic without Ray or weights. The real things have tests of their own."""
 
 import asyncio
+import io
+import json
 import re
 import zlib
 from collections import Counter
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
+import pytest
 
-from hamo.analysis.results import Results
+from hamo.analysis.answer import answer_study
+from hamo.analysis.archive import Archive
+from hamo.analysis.gathered import Gathered
+from hamo.cli import main
 from hamo.core.errors import UnknownTask
 from hamo.core.keys import fingerprint, generator
 from hamo.core.records import Completion, Ending, Match, Opening, Outcome, Task
@@ -16,9 +25,11 @@ from hamo.rollout.episode import play
 from hamo.rollout.reenactment import reenact
 from hamo.rollout.renderer import load_renderer
 from hamo.rollout.world import World
+from hamo.runtime.coordinator import Status
 from hamo.runtime.resources import Hardware
 from hamo.steps.runner import Executor, Runner
 from hamo.sweep.checkpoints import Checkpoints
+from hamo.sweep.launch import Invocation
 from hamo.sweep.preflight import find_models, open_store
 from hamo.sweep.study import load_study
 from hamo.sweep.trial import Trial, walk
@@ -149,24 +160,64 @@ class Lab:
         self.sweep = folder / "lab.yaml"
         self.sweep.write_text(self.SWEEP.format(model=model))
         self.store = open_store(str(folder / "runs"))
+        self.results = folder / "runs" / "lab"
+        self.efforts = ()  # that a run reports, in all and in its warm-up
 
     def run(self, *overrides, compute=None):
-        self.compute = compute or ScriptedCompute()
+        """The trials alone, with their episodes in memory. Nothing is written but the store."""
         study = load_study(str(self.sweep), overrides)
         checkpoints = Checkpoints(self.store, self.folder / "pins")
         models = {arm.name: find_models(arm.settings, Hardware(0, 1, 1), checkpoints, 16) for arm in study.arms}
-        executor = Executor(self.store, self.compute)
-
-        async def everything():
-            trials = [Trial(arm, seed, models[arm.name]) for seed in study.seeds for arm in study.arms]
-            return await asyncio.gather(*(walk(trial, Runner(self.store, executor.provide)) for trial in trials))
-
-        trials = asyncio.run(everything())
-        self.computed = Counter(executor.computed.values())
-        served = {name: found.backbone for name, found in models.items()}
-        return Results(study.name, study.arms, study.reference, study.seeds, served, trials, {})
+        trials = [Trial(arm, seed, models[arm.name], None, ()) for seed in study.seeds for arm in study.arms]
+        results = self._walk(trials, compute)
+        return SimpleNamespace(trials=results, complete=all(result.complete for result in results))
 
     def trial(self, *overrides, compute=None):
         [trial] = self.run(*overrides, compute=compute).trials
-        assert trial.failure is None, trial.failure
+        assert trial.complete, trial.failure
         return trial
+
+    def command(self, name, *arguments, compute=None, status=0, sweep=None):
+        """What `hamo NAME lab.yaml ARGUMENTS` prints. Only Ray is left out."""
+
+        def launch(trials, *_):
+            failures = {at: r.failure for at, r in enumerate(self._walk(trials, compute)) if r.failure}
+            return Invocation(self._executor.computed, Status(), failures, *self.efforts)
+
+        cluster = SimpleNamespace(hardware=Hardware(0, 1, 1), running=lambda log: nullcontext())
+        with mock.patch("hamo.sweep.run.Cluster", lambda: cluster), mock.patch("hamo.sweep.launch.launch", launch):
+            return hamo(name, sweep or self.sweep, *arguments, "--out", self.folder / "runs", status=status)
+
+    def answer(self, *overrides, compute=None):
+        """The analysis after a run, without the time that its files take."""
+        with mock.patch("hamo.sweep.report.report_study", lambda *_: 0):
+            self.command("run", *overrides, compute=compute)
+        return answer_study(Gathered(Archive(self.results)))
+
+    @property
+    def summary(self):
+        return json.loads((self.results / "summary.json").read_text())
+
+    def _walk(self, trials, compute):
+        self.compute = compute or ScriptedCompute()
+        self._executor = Executor(self.store, self.compute)
+
+        async def everything():
+            return await asyncio.gather(*(walk(trial, Runner(self.store, self._executor.provide)) for trial in trials))
+
+        results = asyncio.run(everything())
+        self.computed = Counter(self._executor.computed.values())
+        return results
+
+
+def hamo(*arguments, status=0):
+    """Run the command in this process, and return all that it prints."""
+    with (
+        mock.patch("sys.argv", ["hamo", *map(str, arguments)]),
+        redirect_stdout(printed := io.StringIO()),
+        redirect_stderr(printed),
+        pytest.raises(SystemExit) as ending,
+    ):
+        main()
+    assert ending.value.code == status, printed.getvalue()
+    return printed.getvalue()

@@ -1,12 +1,12 @@
-"""A study's results in memory, as read from the store."""
+"""One trial's results in memory, as read from the store."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
 from hamo.core.keys import fingerprint
-from hamo.core.records import Episode, ScoringRule, Served
+from hamo.core.records import Episode, Opening, ScoringRule
 from hamo.steps.recorded import Report
 from hamo.steps.settings import Settings
 
@@ -30,6 +30,8 @@ class Evaluation:
     trained: str
     domain: str
     repeats: Sequence[Sequence[Episode]]
+    openings: Sequence[Opening]
+    experience: Sequence[str]  # what each task's agent was shown of its memory
 
     @property
     def episodes(self) -> Iterator[Episode]:
@@ -47,7 +49,7 @@ class Failure:
 
 @dataclass
 class TrialResult:
-    """An evaluation is whole or absent. Without a failure, none is absent."""
+    """An evaluation is whole or absent. If the trial is `complete`, none is absent."""
 
     arm: Arm
     seed: int
@@ -56,44 +58,17 @@ class TrialResult:
     ceilings: dict[str, float] = field(default_factory=dict)
     failure: Failure | None = None
     recordings: dict[str, Report] = field(default_factory=dict)  # by domain
+    learned: int = 0  # stages
+    complete: bool = False
 
 
-@dataclass(frozen=True)
-class Results:
-    name: str
-    arms: Sequence[Arm]
-    reference: str
-    seeds: Sequence[int]
-    served: Mapping[str, Served]  # by arm
-    trials: Sequence[TrialResult]
-    provenance: Mapping[str, Any]
-
-    @property
-    def complete(self) -> bool:
-        return not any(trial.failure for trial in self.trials)
-
-    def resolved(self, arm: Arm) -> dict[str, Any]:
-        """An arm's settings, with what `auto` and the model's limit came to."""
-        served = self.served[arm.name]
-        chosen = {"engine": served.engine, "precision": served.backbone.precision, "context": served.context}
-        return asdict(arm.settings) | chosen
-
-    @property
-    def remarks(self) -> list[str]:
-        """What the environments have to say about their tasks, each sentence once."""
-        sections = dict.fromkeys(arm.settings.domain(name) for arm in self.arms for name in arm.settings.stream)
-        return list(dict.fromkeys(remark for section in sections for remark in section.remarks()))
-
-    def by_arm(self) -> dict[str, list[TrialResult]]:
-        grouped: dict[str, list[TrialResult]] = {arm.name: [] for arm in self.arms}
-        for trial in self.trials:
-            grouped[trial.arm.name].append(trial)
-        return grouped
+def training_losses(notes: Mapping[int, Mapping[str, Any]]) -> list[float]:
+    return [loss for _, noted in sorted(notes.items()) for loss in noted.get("training", {}).get("losses", ())]
 
 
 def show(value: Any, brief: bool = False) -> str:
     """A setting's value as text. If `brief`, a long text is cut and told apart by a hash."""
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         text = ",".join(show(item) for item in value)
     elif isinstance(value, float):
         text = repr(value).removesuffix(".0")

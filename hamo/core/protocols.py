@@ -125,4 +125,8 @@ class Agent(Protocol):
     def cards(self) -> tuple[str, ...]:
         """The ids of the memories that it was given, for the record."""
 
+    @property
+    def experience(self) -> str:
+        """Those memories as it is shown them."""
+
     def start(self, opening: Opening) -> Player: ...

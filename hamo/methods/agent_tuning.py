@@ -12,6 +12,7 @@ from hamo.core.records import Adapter, Dialogue, Stage
 from hamo.envs.recordings import Conversation, read_conversations
 from hamo.methods.baselines import ModelOnly
 from hamo.methods.prompting import demonstrations
+from hamo.steps.forecast import Forecast
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
@@ -29,6 +30,11 @@ class AgentTuning(ModelOnly):
         wanted = math.ceil(round(len(own) * (1 - mixture.agent_share) / mixture.agent_share, 9))
         steps.notes["chat"] = {"drawn": wanted, "distinct": min(wanted, len(pool)), "left_out": bad}
         return await steps.train(state, [*own, *draw(pool, wanted, steps.seed("chat"))])
+
+    def forecast(self, work: Forecast) -> None:
+        """A conversation is taken to be as long as a trajectory."""
+        mixture = work.settings.agent_tuning
+        work.train({work.domain: work.tasks / mixture.agent_share}, work.experts, mixture)
 
 
 def draw(pool: Sequence[Dialogue], count: int, seed: int) -> list[Dialogue]:

@@ -7,6 +7,7 @@ from hamo.core.records import Adapter, Opening, Stage
 from hamo.memory.retrieval import Memory
 from hamo.methods.method import Role
 from hamo.methods.prompting import chat_agent, demonstrations, informed_agents
+from hamo.steps.forecast import Forecast
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
@@ -25,6 +26,9 @@ class Base:
 
     async def learn(self, state: None, stage: Stage, steps: Steps) -> None:
         return None
+
+    def forecast(self, work: Forecast) -> None:
+        pass
 
     async def agents(self, state: None, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
         return [chat_agent(steps.settings, domain)] * len(openings)
@@ -47,6 +51,9 @@ class HarnessOnly:
         steps.note_memory(memory)
         return memory
 
+    def forecast(self, work: Forecast) -> None:
+        work.cards()
+
     async def agents(self, state: Memory, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
         return await informed_agents(None, state, domain, openings, steps)
 
@@ -66,6 +73,9 @@ class ModelOnly:
     async def learn(self, state: Adapter | None, stage: Stage, steps: Steps) -> Adapter | None:
         trajectories = await steps.experts(stage.domain, stage.tasks)
         return await steps.train(state, demonstrations(trajectories, steps.settings))
+
+    def forecast(self, work: Forecast) -> None:
+        work.train({work.domain: work.tasks}, work.experts)
 
     async def agents(
         self, state: Adapter | None, domain: str, openings: Sequence[Opening], steps: Steps

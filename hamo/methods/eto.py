@@ -10,6 +10,7 @@ from hamo.methods.baselines import ModelOnly
 from hamo.methods.prompting import chat_agent, demonstrations
 from hamo.rollout.episode import Rollout
 from hamo.steps.exploration import Attempt, Comparison, Explore, Prefer
+from hamo.steps.forecast import Forecast
 from hamo.steps.settings import Settings
 from hamo.steps.steps import CHUNK, Steps
 
@@ -38,6 +39,15 @@ class Eto(ModelOnly):
                 }
             )
         return adapter
+
+    def forecast(self, work: Forecast) -> None:
+        super().forecast(work)
+        eto = work.settings.eto
+        for _ in range(eto.rounds):
+            work.explore(eto.temperature)
+            # At most, every task gives a pair, which is two examples.
+            train = replace(eto.training(work.settings.train), batch_size=2 * eto.batch_size)
+            work.train({work.domain: 2 * work.tasks}, replace(eto, rounds=1), train=train)
 
 
 def compare(experts: Sequence[Trajectory], attempts: dict[Task, Attempt], settings: Settings) -> list[Comparison]:

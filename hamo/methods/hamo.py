@@ -10,6 +10,7 @@ from hamo.memory.replay import sample_replay
 from hamo.memory.retrieval import Memory
 from hamo.methods.method import Role
 from hamo.methods.prompting import conditioned, informed_agents
+from hamo.steps.forecast import KNEE, Forecast
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
@@ -52,3 +53,15 @@ class Hamo:
 
     async def agents(self, state: HamoState, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
         return await informed_agents(state.adapter, state.memory, domain, openings, steps)
+
+    def forecast(self, work: Forecast) -> None:
+        settings, select = work.settings, work.settings.anchors.select
+        work.cards()
+        anchors = (
+            work.tasks if select == "all" else min(work.tasks, select if isinstance(select, int) else KNEE * work.tasks)
+        )
+        replayed = min(1, settings.replay.ratio * anchors / max(work.earlier.total(), 1))
+        examples = {domain: replayed * tasks for domain, tasks in work.earlier.items()}
+        examples[work.domain] = examples.get(work.domain, 0) + anchors
+        choices = settings.anchors, settings.conditioning, (settings.replay, settings.release) if work.earlier else ()
+        work.train(examples, work.memory, choices, cards=settings.conditioning != "none")

@@ -5,8 +5,11 @@ from dataclasses import replace
 from hamo.core.records import Adapter, Stage, Trajectory
 from hamo.methods.baselines import ModelOnly
 from hamo.methods.prompting import demonstrations
+from hamo.steps.forecast import Forecast
+from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 from hamo.steps.stream import list_stages
+from hamo.training.settings import TrainSettings
 
 
 class Joint(ModelOnly):
@@ -22,7 +25,17 @@ class Joint(ModelOnly):
         for number, taught in enumerate(stages, 1):
             experts += await replace(steps, stage=number, notes={}).experts(taught.domain, taught.tasks)
         experts.sort(key=lambda expert: expert.id)
-        # `train.steps` is a budget per stage, and this one training stands for all of them.
-        train = replace(settings.train, steps=settings.train.steps and settings.train.steps * len(stages))
-        whole = replace(steps, settings=replace(settings, train=train))
+        whole = replace(steps, settings=replace(settings, train=_training(settings)))
         return await whole.train(None, demonstrations(experts, settings))
+
+    def forecast(self, work: Forecast) -> None:
+        settings = work.settings
+        if work.stage == 1:
+            sections = {str(domain): settings.domain(domain) for domain in settings.stream}
+            examples = {domain: work.training_tasks(domain) for domain in sections}
+            work.train(examples, sections, settings.data, train=_training(settings))
+
+
+def _training(settings: Settings) -> TrainSettings:
+    """`train.steps` is a budget per stage, and this one training stands for all of them."""
+    return replace(settings.train, steps=settings.train.steps and settings.train.steps * len(settings.stages()))

@@ -5,6 +5,7 @@ from typing import Literal, Protocol, TypeVar
 
 from hamo.core.protocols import Agent
 from hamo.core.records import Opening, Stage
+from hamo.steps.forecast import Forecast
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
@@ -29,6 +30,9 @@ class Method(Protocol[State]):
     def initial(self) -> State: ...
 
     async def learn(self, state: State, stage: Stage, steps: Steps) -> State: ...
+
+    def forecast(self, work: Forecast) -> None:
+        """What `learn` would compute at this stage, for `hamo plan`."""
 
     async def agents(self, state: State, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
         """An agent for each task, given only what it shows before the first action."""

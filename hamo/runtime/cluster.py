@@ -87,18 +87,23 @@ def _init(**options: Any) -> None:
     ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **options)
 
 
-def _this_machine() -> Hardware:
-    from ray._private.utils import get_num_cpus  # honours a container's quota
-
+def count_gpus() -> int:
+    """On this machine."""
     gpus = 0
     if shutil.which("nvidia-smi"):
         listing = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True).stdout
         gpus = sum(line.startswith("GPU ") for line in listing.splitlines())
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         gpus = min(gpus, sum(name.strip() not in ("", "-1") for name in visible.split(",")))
+    return gpus
+
+
+def _this_machine() -> Hardware:
+    from ray._private.utils import get_num_cpus  # honours a container's quota
+
     allowed = len(psutil.Process().cpu_affinity()) if sys.platform == "linux" else psutil.cpu_count()
     cores = max(1, min(allowed, int(get_num_cpus(override_docker_cpu_warning=True))))
-    return Hardware(gpus, cores, cores)
+    return Hardware(count_gpus(), cores, cores)
 
 
 def _join(connected: bool) -> Hardware:

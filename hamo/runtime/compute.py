@@ -21,13 +21,14 @@ from hamo.core.records import (
     Split,
     Task,
     Trajectory,
+    Usage,
 )
 from hamo.rollout.episode import Rollout
 from hamo.rollout.reenactment import Reenactment
 from hamo.runtime import embedders, environments
 from hamo.runtime.actors import ActorWorker, answer
 from hamo.runtime.engines import EngineWorker, start_engine
-from hamo.runtime.resources import Hardware, ResourceSettings
+from hamo.runtime.resources import Effort, Hardware, ResourceSettings
 from hamo.runtime.scheduler import Pool, Scheduler
 from hamo.runtime.trainers import Group, start_trainer
 from hamo.training.settings import TrainJob, TrainLog
@@ -54,6 +55,12 @@ class RayCompute:
         self.done: Counter[str] = Counter()
         self.failed: Counter[str] = Counter()  # by message
         self.retries = 0
+        self.tokens: Counter[str] = Counter()
+        self.warm_up: Effort | None = None  # up to the end of the first training, while workers are still starting
+        self.losses: dict[str, list[float]] = {}  # so far, by the name of each running training
+
+    def effort(self) -> Effort:
+        return Effort(dict(self.scheduler.busy_seconds), dict(self.tokens))
 
     async def tasks(self, environment: Environment, kind: str, split: Split) -> list[Task]:
         return await self._simulate("task lists", environment, lambda actor: actor.tasks.remote(kind, split))
@@ -75,7 +82,9 @@ class RayCompute:
             async with self.scheduler.lease(self._engines(served), urgent=True) as engine:
                 return await answer(engine.handle.generate.remote(request))
 
-        return await self._retry("cards", attempt)
+        completion = await self._retry("cards", attempt)
+        self._count(Usage().plus(request, completion))
+        return completion
 
     async def embed(self, embedder: Checkpoint, text: str) -> bytes:
         start = partial(embedders.start_embedder, embedder, max(1, min(EMBEDDER_THREADS, self._hardware.cores // 2)))
@@ -96,9 +105,15 @@ class RayCompute:
 
         async def attempt() -> TrainLog:
             async with self.scheduler.lease(pool, urgent=True) as trainer:
-                return await trainer.train(job, folder)
+                return await trainer.train(job, folder, partial(self.losses.__setitem__, job.name))
 
-        return await self._retry("trainings", attempt)
+        try:
+            log = await self._retry("trainings", attempt)
+        finally:
+            self.losses.pop(job.name, None)
+        self.tokens.update(tokens_trained=log.tokens)
+        self.warm_up = self.warm_up or self.effort()
+        return log
 
     async def play(self, rollout: Rollout, urgent: bool = False) -> Episode:
         async def attempt() -> Episode:
@@ -110,7 +125,12 @@ class RayCompute:
                 engine.observe(episode)
                 return episode
 
-        return await self._retry("episodes", attempt)
+        episode = await self._retry("episodes", attempt)
+        self._count(episode.usage)
+        return episode
+
+    def _count(self, usage: Usage) -> None:
+        self.tokens.update(tokens_encoded=usage.encoded, tokens_generated=usage.generated)
 
     async def _simulate(self, work: str, environment: Environment, call: Callable[[Any], Awaitable[T]]) -> T:
         async def attempt() -> T:

@@ -7,7 +7,8 @@ from typing import Any
 
 from hamo.runtime.actors import Actor
 from hamo.runtime.compute import RayCompute
-from hamo.runtime.resources import Hardware, ResourceSettings
+from hamo.runtime.resources import Effort, Hardware, ResourceSettings
+from hamo.steps.builtin import Train
 from hamo.steps.runner import Executor
 from hamo.steps.step import Step
 from hamo.store.store import Store
@@ -30,12 +31,28 @@ class Coordinator(Actor):
         self._compute = RayCompute(hardware, resources, scratch)
         self._executor = Executor(store, self._compute)
         self._learned: dict[int, int] = {}
+        self._losses: dict[int, Sequence[float]] = {}  # of each trial's finished stages
+        self._training: dict[int, str] = {}
+        self._ended: set[int] = set()
 
-    async def provide(self, steps: Sequence[Step[Any]]) -> list[bytes]:
+    async def provide(self, trial: int, steps: Sequence[Step[Any]]) -> list[bytes]:
+        if isinstance(steps[0], Train):
+            self._training[trial] = steps[0].key
         return await self._executor.provide(steps)
 
-    async def reached(self, trial: int, stage: int) -> None:
+    async def reached(self, trial: int, stage: int, losses: Sequence[float]) -> None:
         self._learned[trial] = stage
+        self._losses[trial] = losses
+        self._training.pop(trial, None)
+
+    async def ended(self, trial: int) -> None:
+        self._ended.add(trial)
+        self._losses.pop(trial, None)
+
+    async def news(self) -> tuple[dict[int, list[float]], set[int]]:
+        """The losses so far of each running trial, and the trials that have ended."""
+        live = {trial: self._compute.losses.get(key, ()) for trial, key in self._training.items()}
+        return {trial: [*losses, *live.get(trial, ())] for trial, losses in self._losses.items()}, self._ended
 
     async def status(self) -> Status:
         compute = self._compute
@@ -43,6 +60,10 @@ class Coordinator(Actor):
         return Status(
             dict(compute.asked), dict(compute.done), seconds, self._learned, compute.retries, dict(compute.failed)
         )
+
+    async def efforts(self) -> tuple[Effort, Effort]:
+        """That of the whole run, and that of its warm-up."""
+        return self._compute.effort(), self._compute.warm_up or Effort()
 
     async def computed(self) -> dict[str, str]:
         return self._executor.computed

@@ -1,6 +1,6 @@
 """How much of the machine or cluster a study may use. None of it changes a result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hamo.core.settings import setting
 
@@ -25,3 +25,11 @@ class Hardware:
     gpus: int
     cores: int
     total_cores: int
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Busy device seconds by role, and the tokens that they got through."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+    tokens: dict[str, int] = field(default_factory=dict)

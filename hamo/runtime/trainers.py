@@ -3,7 +3,9 @@
 import asyncio
 import shutil
 import uuid
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from hamo.runtime.actors import SLIVER, Actor, answer, await_room, prepare_proce
 from hamo.training.settings import TrainJob, TrainLog
 
 Order = tuple[TrainJob, Path] | None  # None ends the group
+LOSS_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,18 @@ class Mailbox(Actor):
     def __init__(self, workers: int) -> None:
         self._orders: list[asyncio.Queue[Order]] = [asyncio.Queue() for _ in range(workers)]
         self._results: list[asyncio.Queue[object]] = [asyncio.Queue() for _ in range(workers)]
+        self._losses: list[float] = []
+
+    async def note(self, rank: int, loss: float) -> None:
+        if rank == 0:
+            self._losses.append(loss)
+
+    async def losses(self) -> list[float]:
+        """Of the latest order, so far."""
+        return self._losses
 
     async def send(self, order: Order) -> None:
+        self._losses = []
         for queue in self._orders:
             queue.put_nowait(order)
 
@@ -65,7 +78,7 @@ def _serve(config: dict[str, Any]) -> None:
     result: object = None
     while (order := ray.get(config["mailbox"].exchange.remote(rank, result))) is not None:
         try:
-            result = trainer.train(*order)
+            result = trainer.train(order[0], order[1], lambda loss: config["mailbox"].note.remote(rank, loss))
         except HamoError as error:
             result = error
 
@@ -101,9 +114,13 @@ class TrainWorker:
         folder = scratch / f"train-{uuid.uuid4().hex}"
         self._fit = asyncio.wrap_future(ThreadPoolExecutor(1).submit(_fit, group, self._mailbox, folder))
 
-    async def train(self, job: TrainJob, folder: Path) -> TrainLog:
+    async def train(self, job: TrainJob, folder: Path, on_losses: Callable[[list[float]], object]) -> TrainLog:
         await answer(self._mailbox.send.remote((job, folder)))
-        result = await self.result()
+        training = asyncio.ensure_future(self.result())
+        while not (await asyncio.wait([training], timeout=LOSS_SECONDS))[0]:
+            with suppress(InfrastructureError):  # the result will tell
+                on_losses(await answer(self._mailbox.losses.remote()))
+        result = training.result()
         if isinstance(result, HamoError):
             raise result
         assert isinstance(result, TrainLog)

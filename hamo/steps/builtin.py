@@ -137,7 +137,7 @@ class Train(Step[Trained]):
             raise MethodError(
                 f"No example reaches its first action in {self.train.max_tokens} tokens. Raise train.max_tokens."
             )
-        job = TrainJob(self.backbone, self.parent, examples, self.lora, self.train, self.seed)
+        job = TrainJob(self.backbone, self.parent, examples, self.lora, self.train, self.seed, name=self.key)
         digest, log = await train_and_keep(job, compute, store)
         shortened = sum(kept is not None and kept != example for kept, example in zip(fitted, whole, strict=True))
         return Trained(digest, log, shortened, len(whole) - len(examples))
@@ -151,6 +151,7 @@ class Evaluate(Step[list[Episode]]):
     """A chunk of episodes, stored with their text but without their tokens."""
 
     kind, version, output = "evaluate", 1, list[Episode]
+    bulky = True
     rollouts: tuple[Rollout, ...]
 
     async def compute(self, compute: Compute, store: Store) -> list[Episode]:

@@ -52,6 +52,7 @@ class Explore(Step[list[Attempt]]):
     """A chunk of episodes on training tasks."""
 
     kind, version, output = "explore", 1, list[Attempt]
+    bulky = True
     rollouts: tuple[Rollout, ...]
 
     async def compute(self, compute: Compute, store: Store) -> list[Attempt]:

@@ -1,8 +1,7 @@
 """Gets the outputs of steps: from the store if they are there, else from the study's one executor."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from hamo.core.errors import HamoError
@@ -48,34 +47,47 @@ class Executor:
 
 
 class Runner:
-    """Without a provider it only reads. It remembers what it has seen, so trials can share one."""
+    """Without a provider it only reads. It remembers what it has seen, and what that cost."""
 
     def __init__(self, store: Store, provider: Provider | None = None) -> None:
         self.store = store
         self._provider = provider
         self._outputs: dict[str, Any] = {}
+        self._bulky: dict[str, Any] = {}
         self.used: dict[str, str] = {}  # key -> kind
-        self.cost: Counter[str] = Counter()
+        self.costs: dict[str, Mapping[str, int]] = {}  # by key
+
+    def fresh(self) -> "Runner":
+        """A runner for another trial. It has its own accounts, and remembers all outputs but episodes."""
+        runner = Runner(self.store, self._provider)
+        runner._outputs = self._outputs
+        return runner
 
     async def run(self, steps: Sequence[Step[T]]) -> list[T]:
         keys = [step.key for step in steps]
         missing: dict[str, Step[T]] = {}
         for key, step in zip(keys, steps, strict=True):
-            if key not in self._outputs:
-                if (content := self.store.get(step.kind, key)) is None:
-                    missing[key] = step
-                else:
-                    self._accept(key, step, content)
+            if key in self._memory(step):
+                self._accept(key, step, b"")
+            elif (content := self.store.get(step.kind, key)) is None:
+                missing[key] = step
+            else:
+                self._accept(key, step, content)
         if missing:
             if self._provider is None:
                 raise NotStored(f"A step of the kind {next(iter(missing.values())).kind!r} is not computed yet.")
             contents = await self._provider(list(missing.values()))
             for (key, step), content in zip(missing.items(), contents, strict=True):
                 self._accept(key, step, content)
-        return [self._outputs[key] for key in keys]
+        return [self._memory(step)[key] for key, step in zip(keys, steps, strict=True)]
+
+    def _memory(self, step: Step[Any]) -> dict[str, Any]:
+        return self._bulky if step.bulky else self._outputs
 
     def _accept(self, key: str, step: Step[Any], content: bytes) -> None:
-        if key not in self._outputs:
-            self._outputs[key] = step.decode(content)
+        if key not in (memory := self._memory(step)):
+            memory[key] = step.decode(content)
+        if key not in self.used:
             self.used[key] = step.kind
-            self.cost.update(step.cost(self._outputs[key]))
+            if cost := step.cost(memory[key]):
+                self.costs[key] = cost

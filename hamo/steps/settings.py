@@ -149,6 +149,13 @@ class Settings:
         section: EnvironmentSettings = getattr(self, name)
         return section
 
+    def running(self, on_gpu: bool) -> tuple[EngineKind, Precision]:
+        """The engine and the precision, with `auto` settled."""
+        usual: tuple[EngineKind, Precision] = ("vllm", "bfloat16") if on_gpu else ("transformers", "float32")
+        return usual[0] if self.engine == "auto" else self.engine, usual[
+            1
+        ] if self.precision == "auto" else self.precision
+
     def stages(self) -> dict[str, tuple[str, int]]:
         """Each stage's name, with its domain and part, in the stream's own order."""
         return {

@@ -61,6 +61,7 @@ class Step(ABC, Generic[T]):
     kind: ClassVar[str]
     version: ClassVar[int]
     output: ClassVar[Any]
+    bulky: ClassVar[bool] = False  # its outputs would fill the memory if all trials' were kept
 
     @abstractmethod
     async def compute(self, compute: Compute, store: Store) -> T: ...

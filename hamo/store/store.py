@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from hamo.core.errors import StoreError
 from hamo.core.keys import fingerprint
@@ -24,13 +25,14 @@ def digest_of(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def publish(path: Path, content: bytes, replace: bool = False) -> None:
+@contextmanager
+def drafting(path: Path, replace: bool = False) -> Iterator[BinaryIO]:
     """Make a file appear whole. Unless `replace` is set, a file that is already there wins."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with draft.open("wb") as stream:
-            stream.write(content)
+            yield stream
             stream.flush()
             os.fsync(stream.fileno())
         if replace:
@@ -40,6 +42,11 @@ def publish(path: Path, content: bytes, replace: bool = False) -> None:
                 path.hardlink_to(draft)  # unlike a rename, a link never replaces
     finally:
         draft.unlink(missing_ok=True)
+
+
+def publish(path: Path, content: bytes, replace: bool = False) -> None:
+    with drafting(path, replace) as stream:
+        stream.write(content)
 
 
 class Store:

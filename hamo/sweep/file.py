@@ -1,6 +1,8 @@
 """Reads a sweep file and its overrides into checked values by dotted name."""
 
+import re
 import reprlib
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,11 +13,13 @@ from ruamel.yaml.error import YAMLError
 
 import hamo
 from hamo.core.errors import InputError
+from hamo.sweep.claims import read_claims
 from hamo.sweep.schema import ARM_SPECS, SPECS, find, suggestion
 
 MAX_BYTES = 2**20
 SECTIONS = {name.partition(".")[0] for name in SPECS if "." in name}
 EVERY_ORDER = "all"
+NAME = re.compile(r"[^\W_][\w .,+=()-]{0,99}")
 
 
 @dataclass
@@ -24,6 +28,14 @@ class SweepFile:
     values: dict[str, Any] = field(default_factory=dict)
     vary: dict[str, Any] = field(default_factory=dict)  # a list of values, or EVERY_ORDER
     arms: dict[str, dict[str, Any]] = field(default_factory=dict)
+    claims: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        name = unicodedata.normalize("NFC", self.default_name if (given := self.values.get("name")) is None else given)
+        if not NAME.fullmatch(name):
+            raise InputError(f"name: {name!r} cannot name a folder. Set `name` to letters, digits and - or _.")
+        return name
 
 
 def shipped() -> dict[str, Path]:
@@ -40,6 +52,11 @@ def read_sweep(reference: str, overrides: Sequence[str] = ()) -> SweepFile:
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold settings, one `key: value` per line, such as `seeds: 3`.")
     _merge(sweep, document)
+    apply_overrides(sweep, overrides)
+    return sweep
+
+
+def apply_overrides(sweep: SweepFile, overrides: Sequence[str]) -> None:
     for override in overrides:
         name, equals, text = override.partition("=")
         if not equals:
@@ -49,7 +66,6 @@ def read_sweep(reference: str, overrides: Sequence[str] = ()) -> SweepFile:
         # Text is taken as typed, so that a prompt may hold colons and braces.
         as_typed = spec is not None and spec.is_text and text != "null"
         _merge(sweep, {name: text if as_typed else _load(text, f"The override {name}")}, overriding=True)
-    return sweep
 
 
 def _locate(reference: str) -> Path:
@@ -95,6 +111,8 @@ def _merge(sweep: SweepFile, document: dict[Any, Any], overriding: bool = False)
             for arm, changes in _mapping(nested, "arms").items():
                 checked = {name: _arm_spec(name).check(v) for name, v in _flatten(changes, f"arms.{arm}").items()}
                 _add(sweep.arms.setdefault(str(arm), {}), checked, f"arms.{arm}", overriding)
+        elif head.lower() == "claims":
+            sweep.claims = read_claims(nested)
         else:
             plain[key] = value
     for name, value in _flatten(plain, "the sweep").items():

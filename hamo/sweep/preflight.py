@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 
 from hamo.core.errors import InputError, StoreError
-from hamo.core.records import Backbone, EngineKind, Precision, Served
+from hamo.core.records import Backbone, EngineKind, Served
 from hamo.methods import METHODS
 from hamo.rollout.renderer import load_renderer
 from hamo.runtime.resources import Hardware
@@ -13,15 +12,12 @@ from hamo.steps.settings import Settings
 from hamo.steps.steps import Models
 from hamo.store.store import Store
 from hamo.sweep.checkpoints import Checkpoints, language_model_config
+from hamo.sweep.folders import STORE, out_folder
 from hamo.sweep.schema import StudySettings
-
-STORE = "_store"
 
 
 def open_store(out: str) -> Store:
-    if "://" in out.removeprefix("file://"):
-        raise InputError(f"--out: {out} is not a folder. Give a local folder, or one that all nodes mount.")
-    store = Store(Path(out.removeprefix("file://")).expanduser() / STORE)
+    store = Store(out_folder(out) / STORE)
     try:
         store.prepare()
     except OSError as error:
@@ -56,13 +52,14 @@ def model_names(settings: Settings) -> dict[str, str]:
     return names
 
 
-def find_models(settings: Settings, hardware: Hardware, checkpoints: Checkpoints, max_rank: int) -> Models:
-    engine: EngineKind = "vllm" if hardware.gpus else "transformers"
-    precision: Precision = "bfloat16" if hardware.gpus else "float32"
-    engine = engine if settings.engine == "auto" else settings.engine
-    precision = precision if settings.precision == "auto" else settings.precision
+def check_engine(engine: EngineKind) -> None:
     if engine == "vllm" and not find_spec("vllm"):
         raise InputError("vLLM is not installed. Install hamo with its `vllm` extra, or set engine=transformers.")
+
+
+def find_models(settings: Settings, hardware: Hardware, checkpoints: Checkpoints, max_rank: int) -> Models:
+    engine, precision = settings.running(hardware.gpus > 0)
+    check_engine(engine)
     found = {setting: checkpoints.find(setting, name) for setting, name in model_names(settings).items()}
 
     def served(setting: str, reply_setting: str, reply_tokens: int) -> Served:

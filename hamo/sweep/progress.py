@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from hamo.analysis.archive import Archive, Pulse
 from hamo.runtime.coordinator import Status
 
 LOG_SECONDS = 20
@@ -54,12 +55,13 @@ class Progress:
         return f"{timedelta(seconds=round(elapsed))}  {', '.join(parts)}"
 
     @contextmanager
-    def following(self, poll: Callable[[], Status]) -> Iterator[None]:
+    def following(self, poll: Callable[[], Status], archive: Archive) -> Iterator[None]:
         started, finished = time.monotonic(), threading.Event()
         interactive = self._console.is_interactive
 
         def follow(live: Live) -> None:
             told: set[str] = set()
+            pulse = Pulse(0, running=True)
             with suppress(RayError):
                 while not finished.wait(1 if interactive else LOG_SECONDS):
                     status = poll()
@@ -67,6 +69,10 @@ class Progress:
                         told.add(message)
                         self._console.print(Text(f"Failed, while the rest goes on: {message}"), soft_wrap=True)
                     line = Text(self.line(status, time.monotonic() - started))
+                    if time.time() - pulse.time > LOG_SECONDS / 2:
+                        pulse = Pulse(time.time(), True, line.plain, self.seconds_left(status), status.failed)
+                        with suppress(OSError):
+                            archive.save_pulse(pulse)
                     if interactive:
                         live.update(line, refresh=True)
                     else:

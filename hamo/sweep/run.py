@@ -1,97 +1,108 @@
-"""`hamo run`: check, compute what the store lacks, then build every output from the store."""
+"""`hamo run`: check, compute what the store lacks, then build every output from what is stored."""
 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from hamo.analysis.console import print_results
-from hamo.analysis.outputs import write_outputs
+from hamo.analysis.archive import Archive, Pulse
 from hamo.analysis.recordings import listing
-from hamo.analysis.results import Failure, Results, TrialResult
-from hamo.analysis.tracking import log_trials
+from hamo.analysis.results import Failure
+from hamo.analysis.tracking import Tracker
 from hamo.envs.folders import settle_variables
 from hamo.methods import METHODS
 from hamo.runtime.cluster import Cluster
 from hamo.steps.runner import Runner
+from hamo.store.store import Store
 from hamo.sweep.checkpoints import Checkpoints
 from hamo.sweep.experts import bad_records
-from hamo.sweep.preflight import allot, find_models, model_names, open_store
+from hamo.sweep.preflight import allot, model_names, open_store
+from hamo.sweep.rates import Rates, measure
+from hamo.sweep.records import describe_study
 from hamo.sweep.study import Study
 from hamo.sweep.trial import Trial, walk
 
 
-def run_study(study: Study, out: str, console: Console, log: Console) -> Results:
-    """Results go to `console`, and progress to `log`."""
+class Reader:
+    """Brings trials' files up to date with the store. It holds one trial's episodes at a time."""
+
+    def __init__(self, store: Store, archive: Archive) -> None:
+        self._runner, self._archive = Runner(store), archive
+        self.used: dict[str, str] = {}
+
+    def complete(self, trial: Trial, failure: Failure | None = None) -> bool:
+        """`failure` is why the trial did not finish, if it did not."""
+        result = asyncio.run(walk(trial, runner := self._runner.fresh()))
+        result.failure = None if result.complete else failure or result.failure
+        trial.save(result, runner, self._archive)
+        self.used |= runner.used
+        return result.complete
+
+
+def run_study(written: Study, study: Study, out: str, console: Console, log: Console) -> int:
+    """The exit status. Results go to `console`, and progress to `log`."""
     started = time.monotonic()
-    for line in listing(bad_records(study.arms), "summary.json will list them all"):
+    for line in (*listing(bad_records(study.arms), "summary.json will list them all"), *study.remarks):
         log.print(Text(line.strip()), soft_wrap=True)
     settle_variables()
     cluster = Cluster()
     hardware = allot(cluster.hardware, study.settings)
     store = open_store(out)
-    folder = store.root.parent / study.name
-    checkpoints = Checkpoints(store, folder / "pins")
+    archive = Archive(store.root.parent / study.name)
+    checkpoints = Checkpoints(store, archive.folder / "pins")
     for setting, name in dict.fromkeys(named for arm in study.arms for named in model_names(arm.settings).items()):
         checkpoints.vet(setting, name)
-    max_rank = max(arm.settings.lora.rank for arm in study.arms)
-    models = {arm.name: find_models(arm.settings, hardware, checkpoints, max_rank) for arm in study.arms}
-    # Seed by seed, so that a study that is stopped early has whole pairs.
-    trials = [Trial(arm, seed, models[arm.name]) for seed in study.seeds for arm in study.arms]
+    record, trials = describe_study(written, study, hardware, store, checkpoints)
 
-    reader = Runner(store)
-    results = _read(trials, reader)
-    unfinished = [number for number, result in enumerate(results) if result.failure]
+    reader = Reader(store, archive)
+    work = [trial for trial in trials if not reader.complete(trial)]
+    archive.declare(record.declaration(record.provenance["started"], stored=len(trials) - len(work)))
+    archive.save_study(record)
     devices = f"{hardware.gpus} GPUs" if hardware.gpus else f"{hardware.cores} CPU cores"
-    counts = f"arms {len(study.arms)}, seeds {len(study.seeds)}, trials to run {len(unfinished)} of {len(trials)}"
+    counts = f"arms {len(study.arms)}, seeds {len(study.seeds)}, trials to run {len(work)} of {len(trials)}"
     log.print(Text(f"{study.name}: {counts}, on {devices}"), soft_wrap=True)
 
+    tracker = Tracker(study.name, study.settings.wandb, archive.folder)
     computed: dict[str, str] = {}
-    costs: dict[str, object] = {}
-    if unfinished:
+    costs: dict[str, Any] = {}
+    if work:
         # Tune takes a second to import, which a finished or a refused study need not wait for.
         from hamo.sweep.launch import launch
         from hamo.sweep.progress import Progress
 
-        work = [trials[number] for number in unfinished]
         stages = [len(trial.arm.settings.order) for trial in work]
         trains = [METHODS[trial.arm.settings.method].trains for trial in work]
         progress = Progress(log, stages, trains, max(hardware.gpus, 1))
-        with cluster.running(folder / "ray.log"):
-            invocation = launch(work, store, hardware, study.settings.resources, progress)
-        for position, (number, result) in enumerate(zip(unfinished, _read(work, reader), strict=True)):
-            if result.failure:
-                stopped = Failure("Interrupted.") if invocation.interrupted else result.failure
-                result.failure = invocation.failures.get(position, stopped)
-            results[number] = result
-        computed = invocation.computed
-        costs = {"device_seconds": invocation.status.device_seconds, "retries": invocation.status.retries}
+        archive.save_pulse(Pulse(time.time(), running=True))
+        try:
+            with cluster.running(archive.folder / "ray.log"):
+                invocation = launch(work, store, archive, hardware, study.settings.resources, progress, tracker)
+        finally:
+            archive.save_pulse(Pulse(time.time(), running=False))
+        stopped = Failure("Interrupted.") if invocation.interrupted else None
+        finished = [reader.complete(trial, invocation.failures.get(at, stopped)) for at, trial in enumerate(work)]
+        computed, status = invocation.computed, invocation.status
+        costs = {"device_seconds": status.device_seconds, "retries": status.retries, **invocation.effort.tokens}
+        if all(finished) and not status.retries:
+            settings, wall = [trial.arm.settings for trial in work], time.monotonic() - started
+            measure(store, settings, hardware.gpus, wall, invocation.effort, invocation.warm_up)
 
+    rates = Rates(store, hardware.gpus > 0)
+    prices = [rates.of(arm.settings) for arm in study.arms]
     fresh = Counter(computed.values())
     reused = Counter(kind for key, kind in reader.used.items() if key not in computed)
-    provenance = {
-        "study": asdict(study.settings),
-        "hardware": asdict(hardware),
-        "models": {name: found.revision for name, found in checkpoints.found.items()},
+    provenance = record.provenance | {
         "steps": {kind: {"computed": fresh[kind], "reused": reused[kind]} for kind in sorted(fresh | reused)},
-        "costs": {"study": dict(reader.cost), "invocation": {"seconds": time.monotonic() - started, **costs}},
+        "costs": {"invocation": {"seconds": time.monotonic() - started, **costs}},
+        "rates": " ".join(dict.fromkeys(rate.basis for rate in prices)),
     }
-    served = {name: found.backbone for name, found in models.items()}
-    outcome = Results(study.name, study.arms, study.reference, study.seeds, served, results, provenance)
-    write_outputs(outcome, folder)
-    print_results(outcome, console)
-    if problem := log_trials(outcome, study.settings.wandb, folder):
-        log.print(Text(problem), soft_wrap=True)
-    console.print(Text(f"Results: {folder}"), soft_wrap=True)
-    return outcome
+    arms = tuple(replace(arm, seconds_per=rate.seconds_per) for arm, rate in zip(record.arms, prices, strict=True))
+    archive.save_study(replace(record, arms=arms, provenance=provenance))
 
+    from hamo.sweep.report import report_study  # its libraries would otherwise sit in memory throughout
 
-def _read(trials: Sequence[Trial], reader: Runner) -> list[TrialResult]:
-    async def read() -> list[TrialResult]:
-        return [await walk(trial, reader) for trial in trials]
-
-    return asyncio.run(read())
+    return report_study(archive, tracker, console, log)

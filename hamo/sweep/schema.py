@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import pydantic
 
+from hamo.analysis.claims import MARGIN
 from hamo.analysis.tracking import WandbSettings
 from hamo.core.errors import InputError
 from hamo.core.settings import setting
@@ -34,6 +35,8 @@ class StudySettings:
     design: Literal["grid", "one_at_a_time"] = setting(
         "grid", "Run every combination under `vary`, or change one setting of the reference at a time."
     )
+    margin: float = setting(MARGIN, "Points below which a difference does not matter. Claims take it by default.", gt=0)
+    paper: bool = setting(False, "Show the HaMo paper's scores beside this study's.")
     max_gpus: int | None = setting(None, "GPUs that the study may hold at once. The default is all.", ge=0)
     resources: ResourceSettings = field(default_factory=ResourceSettings)
     wandb: WandbSettings = field(default_factory=WandbSettings)
@@ -146,7 +149,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def find(name: str) -> Spec:
     if name not in SPECS:
-        hint = suggestion(name, [*SPECS, "vary", "arms"]) or " docs/settings.md lists them all."
+        hint = suggestion(name, [*SPECS, "vary", "arms", "claims"]) or " docs/settings.md lists them all."
         raise InputError(f"There is no setting {reprlib.repr(name)}.{hint}")
     return SPECS[name]
 

@@ -1,23 +1,22 @@
 """Expands a sweep into arms and seeds, and checks what no single value can show."""
 
 import math
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations, product
 from typing import Any
 
+from hamo.analysis.claims import Claim
 from hamo.analysis.results import Arm, show
 from hamo.core.errors import InputError
 from hamo.methods import METHODS
 from hamo.steps.settings import Settings
+from hamo.sweep.claims import claim_problem, complete_claim
 from hamo.sweep.experts import with_experts
 from hamo.sweep.file import EVERY_ORDER, SweepFile, read_sweep
 from hamo.sweep.schema import StudySettings, build, suggestion
 
 MAX_TRIALS = 10_000
-NAME = re.compile(r"[^\W_][\w .,+=()-]{0,99}")
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,16 @@ class Study:
     seeds: tuple[int, ...]
     arms: tuple[Arm, ...]
     reference: str
+    claims: tuple[Claim, ...]
+    remarks: tuple[str, ...]
 
 
 def load_study(reference: str, overrides: Sequence[str] = ()) -> Study:
-    """A study whose environments can run on this machine."""
-    study = expand_study(reference, overrides)
+    return make_ready(expand_study(reference, overrides))
+
+
+def make_ready(study: Study) -> Study:
+    """The study with its experts found, once its environments are known to run on this machine."""
     for domain in dict.fromkeys(arm.settings.domain(name) for arm in study.arms for name in arm.settings.stream):
         domain.check()
     for arm in study.arms:
@@ -46,10 +50,6 @@ def expand_study(reference: str, overrides: Sequence[str] = ()) -> Study:
     """A study as its file gives it. Its data and Java may still be missing."""
     sweep = read_sweep(reference, overrides)
     settings = build(StudySettings, sweep.values)
-    name = unicodedata.normalize("NFC", sweep.default_name if settings.name is None else settings.name)
-    if not NAME.fullmatch(name):
-        raise InputError(f"name: {name!r} cannot name a folder. Set `name` to letters, digits and - or _.")
-
     seeds = range(settings.seeds) if isinstance(settings.seeds, int) else settings.seeds
     _limit(settings.seeds if isinstance(settings.seeds, int) else len(seeds))
     if not seeds or len(set(seeds)) < len(seeds):
@@ -73,7 +73,18 @@ def expand_study(reference: str, overrides: Sequence[str] = ()) -> Study:
         Arm(label, _with_card_writer(arm, first.model), {key: _get(arm, key) for key in varied})
         for label, arm in dict(named).items()
     )
-    return Study(name, settings, tuple(seeds), expanded, arms[first])
+    claims, remarks = [], []
+    for claim in (complete_claim(given, arms[first], settings.margin) for given in sweep.claims):
+        if not (problem := claim_problem(claim, expanded)):
+            claims.append(claim)
+        elif overrides and sweep.claims == read_sweep(reference).claims and expand_study(reference):
+            # The file is sound by itself, and has only been scaled down.
+            remarks.append(f"The overrides leave out the claim that {claim}.")
+        else:
+            raise InputError(f"claims: {problem}")
+    return Study(
+        sweep.name, settings, tuple(seeds), expanded, arms[first], tuple(dict.fromkeys(claims)), tuple(remarks)
+    )
 
 
 def _check_parts(settings: Settings) -> None:

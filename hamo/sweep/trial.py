@@ -2,19 +2,22 @@
 
 import asyncio
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from hamo.analysis.archive import Archive, ArmRecord
 from hamo.analysis.results import Arm, Evaluation, Failure, TrialResult
 from hamo.core.errors import HamoError, headline
 from hamo.core.records import Scores
 from hamo.methods import METHODS
+from hamo.steps.forecast import Job
 from hamo.steps.recorded import recorded_experts
-from hamo.steps.runner import Runner
+from hamo.steps.runner import NotStored, Runner
 from hamo.steps.steps import Models, Steps
 from hamo.steps.stream import list_stages, list_tasks
+from hamo.sweep.jobs import mark_done
 
 # WebShop's oracle is a costly search for want of an expert, and its score bounds nothing.
 WITHOUT_CEILING = ("webshop",)
@@ -25,10 +28,21 @@ class Trial:
     arm: Arm
     seed: int
     models: Models
+    record: ArmRecord
+    jobs: Sequence[Job]
+
+    def save(self, result: TrialResult, runner: Runner, archive: Archive) -> None:
+        archive.save_trial(self.record, result, runner.used, runner.costs)
+        mark_done(self.jobs, result, runner.store)
 
 
-async def walk(trial: Trial, runner: Runner, on_stage: Callable[[int], object] = lambda stage: None) -> TrialResult:
-    """Never raises: a failure leaves the result incomplete, with every evaluation that did finish."""
+async def walk(
+    trial: Trial, runner: Runner, on_change: Callable[[TrialResult], object] = lambda _: None
+) -> TrialResult:
+    """Never raises: a failure leaves the result incomplete, with every evaluation that did finish.
+
+    A runner that only reads stops at what is not stored, which is no failure.
+    """
     settings = trial.arm.settings
     method = METHODS[settings.method]
     result = TrialResult(trial.arm, trial.seed)
@@ -40,8 +54,14 @@ async def walk(trial: Trial, runner: Runner, on_stage: Callable[[int], object] =
     async def evaluate(state: Any, stage: int, trained: str, domain: str) -> None:
         steps = steps_at(stage)
         tasks = await list_tasks(runner, settings, domain, settings.eval.split)
-        agents = await method.agents(state, domain, await steps.openings(domain, tasks), steps)
-        result.evaluations.append(Evaluation(stage, trained, domain, await steps.evaluate(domain, tasks, agents)))
+        openings = await steps.openings(domain, tasks)
+        agents = await method.agents(state, domain, openings, steps)
+        episodes = await steps.evaluate(domain, tasks, agents)
+        result.evaluations.append(
+            Evaluation(stage, trained, domain, episodes, openings, [a.experience for a in agents])
+        )
+        result.evaluations.sort(key=lambda evaluation: (evaluation.stage, settings.stream.index(evaluation.domain)))
+        on_change(result)
 
     async def ceiling(domain: str) -> None:
         plays = await steps_at(0).expert_plays(domain, await list_tasks(runner, settings, domain, settings.eval.split))
@@ -53,7 +73,8 @@ async def walk(trial: Trial, runner: Runner, on_stage: Callable[[int], object] =
     def reach(state: Any, stage: int, trained: str) -> None:
         """Evaluation runs beside the next stage, and never delays it."""
         pending.extend(asyncio.create_task(evaluate(state, stage, trained, domain)) for domain in settings.stream)
-        on_stage(stage)
+        result.learned = stage
+        on_change(result)
 
     async def learn() -> None:
         for domain in settings.stream:
@@ -70,8 +91,8 @@ async def walk(trial: Trial, runner: Runner, on_stage: Callable[[int], object] =
 
     errors = [*await asyncio.gather(learn(), return_exceptions=True)]
     errors += await asyncio.gather(*pending, return_exceptions=True)
-    result.evaluations.sort(key=lambda evaluation: (evaluation.stage, settings.stream.index(evaluation.domain)))
-    result.failure = next((describe(error) for error in errors if error is not None), None)
+    result.complete = all(error is None for error in errors)
+    result.failure = next((describe(e) for e in errors if e is not None and not isinstance(e, NotStored)), None)
     return result
 
 

@@ -40,12 +40,12 @@ class Trainer:
         if distributed.is_initialized():
             self._rank, self._workers = distributed.get_rank(), distributed.get_world_size()
 
-    def train(self, job: TrainJob, folder: Path) -> TrainLog:
+    def train(self, job: TrainJob, folder: Path, on_loss: Callable[[float], object] = lambda loss: None) -> TrainLog:
         """Train, and write the PEFT folder on the first worker."""
         model = self.attach(job)
         try:
             before = _weights(model)
-            log = self._optimise(model, job)
+            log = self._optimise(model, job, on_loss)
             after = _weights(model)
             if all(torch.equal(before[name], after[name]) for name in before):
                 raise AdapterError(f"Training left the adapter unchanged. Check {_rate_setting(job)}.")
@@ -123,7 +123,7 @@ class Trainer:
             distributed.all_reduce(total)
         return float(total), sum(map(len, packs))
 
-    def _optimise(self, model: Any, job: TrainJob) -> TrainLog:
+    def _optimise(self, model: Any, job: TrainJob, on_loss: Callable[[float], object]) -> TrainLog:
         settings, parameters = job.train, _trainable(model)
         optimiser = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay, fused=True)
         plan = batches(len(job.examples), settings, job.seed)
@@ -138,6 +138,7 @@ class Trainer:
             optimiser.step()
             optimiser.zero_grad()
             losses.append(loss)
+            on_loss(loss)
             tokens += computed
         return TrainLog(tuple(losses), tokens)
 

@@ -1,8 +1,9 @@
 """What a training is given and what it reports. Nothing here imports torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from hamo.core.keys import UNKEYED
 from hamo.core.records import Adapter, Backbone, Segment
 from hamo.core.settings import setting
 
@@ -65,6 +66,7 @@ class TrainJob:
     train: TrainSettings
     seed: int
     preferences: Preferences | None = None
+    name: str = field(default="", metadata=UNKEYED)  # by which its losses can be followed
 
 
 @dataclass(frozen=True)

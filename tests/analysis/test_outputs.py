@@ -1,149 +1,196 @@
+"""A study's files, from `hamo run` and `hamo report` with a scripted model."""
+
 import csv
-import io
-import json
-import struct
-from statistics import fmean, stdev
+import shutil
+from statistics import fmean
 
 import pyarrow.parquet as pq
 import pytest
-from rich.console import Console
-from wandb.proto.wandb_internal_pb2 import Record
 
-from hamo.analysis import tracking
-from hamo.analysis.console import print_results
-from hamo.analysis.outputs import write_outputs
+from hamo.analysis.findings import findings
 from hamo.analysis.statistics import Estimate
-from hamo.analysis.tracking import WandbSettings, log_trials
+from hamo.analysis.tables import Table, tables
 from hamo.core.errors import InfrastructureError
-from tests.scripted import ScriptedCompute
+from tests.scripted import ScriptedCompute, hamo
+
+BOTH = "vary.method=[base, hamo]"
 
 
-def printed(results):
-    stream = io.StringIO()
-    print_results(results, Console(file=stream))
-    return stream.getvalue()
+def rows(lab, name="scores"):
+    return list(csv.DictReader((lab.results / f"{name}.csv").open()))
 
 
-def rows(folder):
-    return list(csv.DictReader((folder / "scores.csv").open()))
+class Outage(ScriptedCompute):
+    async def train(self, job, folder):
+        if len(self.jobs) == 3:
+            raise InfrastructureError("the trainer is gone")
+        return await super().train(job, folder)
 
 
-def offline_runs(folder):
-    """Each run's group and logged rows, read back from W&B's own log format."""
-    for path in sorted(folder.glob("wandb/offline-run-*/*.wandb")):
-        data, position, pending, records = path.read_bytes(), 7, b"", []
-        while position + 7 <= len(data):
-            if (left := 32768 - position % 32768) < 7:
-                position += left
-                continue
-            _, length, kind = struct.unpack_from("<IHB", data, position)
-            pending += data[position + 7 : position + 7 + length]
-            position += 7 + length
-            if kind in (1, 4):
-                records.append(Record.FromString(pending))
-                pending = b""
-        history = [
-            {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}
-            for record in records
-            if record.HasField("history")
-        ]
-        yield next(record.run.run_group for record in records if record.HasField("run")), history
-
-
-def test_the_interval_is_students_t():
-    values = [40.0, 47.0, 51.0]
-    estimate, half = Estimate.of(values), 4.302652729 * stdev(values) / 3**0.5
-    assert (estimate.low, estimate.high) == pytest.approx((46 - half, 46 + half))
-    assert Estimate.of([40.0]) == Estimate(1, 40.0)
-    assert Estimate.of([40.0] * 3) == Estimate(3, 40.0)
-
-
-def test_the_files_and_the_table_agree(lab, tmp_path):
-    results = lab.run("seeds=3", "design=one_at_a_time", "vary={method: [base], replay.ratio: [0.5]}")
-    write_outputs(results, tmp_path)
-    table, episodes = rows(tmp_path), pq.read_table(tmp_path / "episodes.parquet").to_pylist()
+def test_the_files_agree_and_are_rebuilt_without_the_store_or_the_sweep(lab):
+    printed = lab.command("run", "seeds=3", "design=one_at_a_time", "vary={method: [base], replay.ratio: [0.5]}")
+    table, episodes = rows(lab), pq.read_table(lab.results / "episodes.parquet").to_pylist()
     assert ",".join(table[0]) == "arm,method,seed,stage,trained,domain,score,replay.ratio,eval.score"
     assert len(table) == 3 * 3 * 3 and len(episodes) == 6 * len(table)
     assert [row["trained"] for row in table[:3]] == ["", "scienceworld-1", "scienceworld-2"]
     for row in table:
         own = [e for e in episodes if all(str(e[column]) == row[column] for column in ("arm", "seed", "stage"))]
         assert float(row["score"]) == pytest.approx(fmean(episode["score"] for episode in own))
-    assert all(
-        e["turns"] == len(e["transcript"]) and (e["ending"] == "success") == (e["final"] == 100) for e in episodes
-    )
+    for e in episodes:
+        assert e["turns"] == len(e["transcript"]) and (e["ending"] == "success") == (e["final"] == 100)
+        assert bool(e["cards"]) == ("Strategy:" in e["experience"]) and e["task"].split("/")[-1] in e["goal"]
 
     final = Estimate.of([float(row["score"]) for row in table if (row["arm"], row["stage"]) == ("hamo", "2")])
-    assert f"{final.mean:.1f} [{final.low:.1f}, {final.high:.1f}]" in " ".join(printed(results).split())
-    summary = json.loads((tmp_path / "summary.json").read_text())
-    assert summary["complete"] and summary["arms"]["hamo"]["scores"][-1]["low"] == pytest.approx(final.low)
+    assert "{:.1f} [{:.1f}, {:.1f}]".format(final.mean, *final.interval) in " ".join(printed.split())
+    assert printed.splitlines()[-1] == f"Report: {lab.results / 'report.html'}"
+    assert lab.summary["complete"] and lab.summary["arms"]["hamo"]["scores"][-1]["low"] == pytest.approx(
+        final.interval[0]
+    )
+
+    outputs = [
+        lab.results / name
+        for name in ("scores.csv", "contrasts.csv", "summary.json", "report.html", "episodes.parquet")
+    ]
+    outputs += [*lab.results.glob("tables/*"), *lab.results.glob("figures/*")]
+    assert {"main.tex", "main.md", "curves.pdf", "ablations.svg", "anchors.svg"} <= {file.name for file in outputs}
+    before = {file: file.read_bytes() for file in outputs}
+    for file in (*outputs, lab.sweep):
+        file.unlink()
+    shutil.rmtree(lab.store.root)
+    lab.command("report", sweep="lab")
+    assert [file.name for file in outputs if file.read_bytes() != before[file]] == []
+
+    hamo("report", lab.results / "scores.csv", "--reference", "hamo", "--out", lab.folder / "table")
+    assert (lab.folder / "table" / "contrasts.csv").read_bytes() == before[lab.results / "contrasts.csv"]
 
 
-def test_pitfall_5_every_table_names_its_scoring_rule(lab, tmp_path):
-    results = lab.run("vary.eval.score=[best, final]", "eval.repeats=5")
-    write_outputs(results, tmp_path)
-    best, final = ([float(r["score"]) for r in rows(tmp_path) if r["eval.score"] == rule] for rule in ("best", "final"))
+def test_pitfall_5_every_table_names_its_scoring_rule(lab):
+    printed = lab.command("run", "vary.eval.score=[best, final]", "eval.repeats=5")
+    best, final = ([float(r["score"]) for r in rows(lab) if r["eval.score"] == rule] for rule in ("best", "final"))
     assert sum(best) > sum(final)
-    assert set(pq.read_table(tmp_path / "episodes.parquet")["eval.score"].to_pylist()) == {"best", "final"}
-    assert "eval.score=best" in printed(results) and "eval.score=final" in printed(results)
+    assert set(pq.read_table(lab.results / "episodes.parquet")["eval.score"].to_pylist()) == {"best", "final"}
+    assert "eval.score=best" in printed and "is not measured as the reference is (eval.score)" in printed
+    assert "one seed" in printed and {row["p"] + row["low"] for row in rows(lab, "contrasts")} == {""}
 
 
 def test_pitfall_7_the_table_reports_limits(lab):
-    text = printed(lab.run("eval.max_turns=3"))
+    text = " ".join(lab.answer("eval.max_turns=3").remarks)
     assert "demonstrations exceed eval.max_turns" in text and "The expert scores" in text
 
 
-def test_pitfall_15_every_sampling_parameter_is_recorded(lab, tmp_path):
-    write_outputs(lab.run("eval.top_p=0.9"), tmp_path)
-    recorded = json.loads((tmp_path / "summary.json").read_text())["arms"]["hamo"]["settings"]["eval"]
+def test_pitfall_15_every_sampling_parameter_is_recorded(lab):
+    recorded = lab.answer("eval.top_p=0.9").study.arms["hamo"].settings["eval"]
     assert vars(lab.compute.rollouts[0].decoding).items() <= recorded.items()
 
 
-def test_pitfall_10_a_failed_trial_is_missing_and_said_to_be(lab, tmp_path):
-    class Outage(ScriptedCompute):
-        async def train(self, job, folder):
-            if len(self.jobs) == 3:
-                raise InfrastructureError("the trainer is gone")
-            return await super().train(job, folder)
-
-    results = lab.run("seeds=2", compute=Outage())
-    write_outputs(results, tmp_path)
-    assert sorted(row["stage"] for row in rows(tmp_path)) == ["0", "0", "1", "1", "2"]
-    assert "1 of 2" in printed(results) and "INCOMPLETE, 1 of 2 trials: the trainer is gone" in printed(results)
-    assert not json.loads((tmp_path / "summary.json").read_text())["complete"]
+def test_pitfall_10_a_failed_trial_is_missing_and_said_to_be(lab):
+    printed = lab.command("run", "seeds=2", compute=Outage(), status=1)
+    assert sorted(row["stage"] for row in rows(lab)) == ["0", "0", "1", "1", "2"]
+    assert "1 of 2" in printed and "INCOMPLETE, 1 of 2 trials: the trainer is gone" in printed
+    assert not lab.summary["complete"] and lab.summary["arms"]["hamo"]["metrics"]["final"]["n"] == 1
+    assert "the trainer is gone" in (lab.results / "report.html").read_text()
+    assert ": the trainer is gone" in lab.command("status", status=1)
+    lab.command("run", "seeds=2")
+    assert not (lab.results / "tables" / "failures.md").exists()
 
 
-def test_users_text_stays_text(lab, tmp_path):
-    results = lab.run('arms={"=SUM(A1) [red]": {cards.rules: "@x, \\"y\\"\\nz"}}')
-    write_outputs(results, tmp_path)
-    assert (rows(tmp_path)[-1]["arm"], rows(tmp_path)[-1]["cards.rules"]) == ("'=SUM(A1) [red]", '\'@x, "y"\nz')
-    assert "=SUM(A1) [red]" in printed(results)
+def test_a_killed_run_reports_what_it_has_and_no_score_of_earlier_settings(lab):
+    class Killed(ScriptedCompute):
+        def __bool__(self):
+            raise SystemExit(9)
+
+    lab.answer(BOTH, "seeds=2", "eval.temperature=0")
+    lab.answer(BOTH, "seeds=2")
+    lab.command(
+        "run", BOTH, "seeds=3", "replay.ratio=0", "claims=[{arm: hamo, reference: base}]", compute=Killed(), status=9
+    )
+    printed = lab.command("report", status=1)
+    assert {(row["arm"], row["seed"], row["stage"]) for row in rows(lab)} == {
+        (arm, seed, stage) for arm, stages in (("base", "012"), ("hamo", "01")) for seed in "01" for stage in stages
+    }
+    assert "Incomplete: 4 of 6 trials" in printed and "unknown, since no seed has both" in printed
+    assert [(row["n"], row["difference"]) for row in rows(lab, "contrasts")] == [("0", "")] * 2
 
 
-def test_wandb_has_one_offline_run_per_trial_grouped_by_arm(lab, tmp_path, monkeypatch):
-    monkeypatch.setenv("WANDB_MODE", "online")  # without a project, it stays offline all the same
-    for overrides in (["seeds=1"], ["seeds=2"], ["seeds=2"], ["seeds=2", "eval.max_turns=3"], ["seeds=2"]):
-        results = lab.run("vary.method=[base, hamo]", *overrides)
-        assert log_trials(results, WandbSettings(), tmp_path) is None
-        logged = [
-            (group, [row["score/mean"] for row in history if "stage" in row], sum("train/loss" in r for r in history))
-            for group, history in offline_runs(tmp_path)
-        ]
-        expected = [
-            (t.arm.name, [e.score("best") for e in t.evaluations], 4 if t.arm.name == "hamo" else 0)
-            for t in results.trials
-        ]
-        assert sorted(logged) == sorted(expected)
+def test_a_study_without_any_score_still_gets_a_report(lab):
+    printed = lab.command("run", "method=base", "context=200", "seeds=2", status=1)
+    assert "fits the model's context" in printed and rows(lab) == []
 
 
-def test_a_wandb_outage_is_reported_and_made_up_later(lab, tmp_path, monkeypatch):
-    results = lab.run()
-    with monkeypatch.context() as patch:
-        patch.setattr(tracking, "_log", lambda *_: 1 / 0)
-        assert "W&B failed" in log_trials(results, WandbSettings(), tmp_path)
-    assert log_trials(results, WandbSettings(), tmp_path) is None
-    assert len(list(offline_runs(tmp_path))) == 1
+def test_costs_are_shared_as_run_and_whole_alone(lab):
+    alone = lab.answer().study.total_cost
+    study = lab.answer("vary.eval.temperature=[0.7, 0]").study
+    for cost in study.costs.values():
+        assert cost.alone["tokens_trained"] == 2 * cost.as_run["tokens_trained"] == alone["tokens_trained"]
+    assert study.costs["hamo"].alone == alone
+    assert sum(cost.as_run["turns"] for cost in study.costs.values()) == study.total_cost["turns"]
 
 
-def test_a_context_that_fits_no_opening_is_a_failure_and_not_a_score(lab):
-    [trial] = lab.run("method=base", "context=200").trials
-    assert (trial.evaluations, "fits the model's context" in trial.failure.message) == ([], True)
+def test_orders_are_pooled_only_with_arms_that_differ_in_nothing_else(lab):
+    answer = lab.answer("seeds=3", "eval.repeats=2", "vary={order: all, eval.max_turns: [5, 3]}")
+    assert [len(part.arms) for part in answer.variance] == [2, 2]
+    for part in answer.variance:
+        assert len({"max_turns=3" in name for name in part.arms}) == 1
+        assert {"seed", "order", "task", "decoding"} <= {component.source for component in part.components}
+
+
+def test_what_was_declared_first_stands_and_later_changes_are_exploratory(lab):
+    def rulings(*overrides):
+        answer = lab.answer(BOTH, *overrides)
+        return [(r.standing, r.claim.margin, r.contrast.difference.n) for r in answer.rulings], " ".join(answer.changes)
+
+    claim = "claims=[{arm: hamo, reference: base}]"
+    assert rulings(claim, "seeds=2") == ([("declared", 3, 2)], "")
+    assert rulings(claim, "seeds=3") == (
+        [("declared", 3, 2), ("exploratory", 3, 3)],
+        "The seeds were [0, 1] and are now [0, 1, 2].",
+    )
+    assert rulings(claim, "seeds=1")[0] == [("provisional", 3, 1)]
+    assert rulings(claim, "seeds=2", "margin=9")[0] == [("declared", 3, 2), ("exploratory", 9, 2)]
+    assert rulings("seeds=2") == (
+        [("declared", 3, 2)],
+        "Withdrawn: hamo is higher than base in final score, with a margin of 3.",
+    )
+    assert rulings(claim, "seeds=2", "train.epochs=1") == (
+        [("exploratory", 3, 2)],
+        "train.epochs was 3 and is now 1, in every arm.",
+    )
+
+
+def test_the_papers_scores_stand_beside_the_nearest_arm_with_its_differences(lab):
+    answer = lab.answer(
+        "paper=true", "parts=4", "vary={method: [base, hamo], replay.ratio: [0, 1]}", "eval.max_turns=1"
+    )
+    assert [(c.arm, c.stage, c.published) for c in answer.published] == [
+        *(("hamo", "1", 38.13), ("hamo", "4", 60.49), ("hamo", "average", 52.22), ("base", "0", 37.55))
+    ]
+    assert answer.published[1].ours.mean == answer.scores.arms["hamo"].matrix[0, 4, 0]
+    assert {"eval.max_turns=1", "scienceworld.splits=disjoint"} <= set(answer.published[0].differences)
+    assert "(not Qwen3-8B)" in answer.published[0].differences[0]
+    assert any("more than 10 points from the paper's" in line for line in findings(answer))
+    assert "(far)" in tables(answer)["published"].rows[-1][5]
+
+
+def test_users_text_stays_text_in_sheets_and_on_the_terminal(lab):
+    printed = lab.command("run", 'arms={"=SUM(A1) [red] $x^$": {cards.rules: "@x, \\"y\\"\\nz"}}')
+    name = "=SUM(A1) [red] $x^$"
+    assert rows(lab)[-1]["cards.rules"] == '\'@x, "y"\nz'
+    assert {rows(lab, sheet)[-1]["arm"] for sheet in ("scores", "contrasts", "metrics")} == {f"'{name}"}
+    assert name in printed and name in (lab.results / "figures" / "curves.svg").read_text()
+
+
+def test_users_text_stays_text_in_latex_and_markdown():
+    table = Table("t", "5% of\\it", ["arm", "x"], [["[a]_b 50% & \\input{x}\n<b>|~^#$", "-1.0"]])
+    assert table.latex().splitlines()[5] == (
+        r"{[}a{]}\_b 50\% \& \textbackslash{}input\{x\} \textless{}b\textgreater{}\textbar{}"
+        r"\textasciitilde{}\textasciicircum{}\#\$ & -1.0 \\"
+    )
+    assert table.markdown().splitlines()[-1] == r"| \[a\]\_b 50% \& \\input{x} \<b\>\|\~^\#\$ | -1.0 |"
+
+
+def test_a_damaged_trial_file_is_named_and_a_run_rebuilds_it(lab):
+    before = lab.answer().scores.arms["hamo"].matrix
+    [file] = lab.results.glob("trials/*")
+    file.write_bytes(file.read_bytes()[:100])
+    assert f"{file} is damaged" in lab.command("report", status=1)
+    assert (lab.answer().scores.arms["hamo"].matrix == before).all()

@@ -14,6 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 from huggingface_hub.constants import HF_HUB_CACHE
 
+from tests.wandb_files import offline_runs
+
 PROJECT = Path(__file__).parents[2]
 
 
@@ -46,7 +48,10 @@ def test_it_learns_two_stages_and_writes_every_output(smoke):
     ]
     episodes = pq.read_table(smoke.results / "episodes.parquet").to_pylist()
     assert [len(episode["cards"]) for episode in episodes] == [0, 0, 1, 1, 1, 1]
-    assert len(list(smoke.results.glob("wandb/offline-run-*"))) == 1
+    [run] = offline_runs(smoke.results)
+    losses = [loss for stage in "12" for loss in summary["trials"][0]["stages"][stage]["training"]["losses"]]
+    assert run.losses == list(enumerate(losses, 1))
+    assert "viewer" in (smoke.results / "report.html").read_text()
 
 
 def test_the_terminal_gets_progress_and_a_table_and_nothing_from_ray(smoke):

@@ -4,6 +4,8 @@ import signal
 import psutil
 
 from tests.command import descendants, until
+from tests.scripted import hamo
+from tests.wandb_files import offline_runs
 
 
 def test_a_batch_system_s_sigterm_ends_the_run_in_good_order(user):
@@ -39,3 +41,15 @@ def test_ctrl_c_loses_no_step_and_each_further_run_computes_only_what_is_new(use
     user.run("method=model_only", "seeds=2")
     assert user.computed == {"train": 2, "evaluate": 3}
     assert user.scores[:3] == scores
+
+
+def test_losses_status_and_a_report_are_live_while_a_training_runs(user):
+    process = user.start("method=model_only", "train.steps=100000")
+    until(lambda: list(user.results.glob("wandb/offline-run-*")) and user.stored("expert"), process)
+    assert "tiny is running" in hamo("status", user.results, status=1)
+    assert "Not finished yet" in hamo("report", user.results, status=1)
+    os.killpg(process.pid, signal.SIGINT)
+    user.finish(process, status=1)
+    [run] = offline_runs(user.results)
+    assert not user.stored("train")
+    assert [update for update, _ in run.losses] == list(range(1, len(run.losses) + 1)) != []

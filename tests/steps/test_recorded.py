@@ -1,12 +1,8 @@
-import io
 import json
 from dataclasses import replace
 
 import pytest
-from rich.console import Console
 
-from hamo.analysis.console import print_results
-from hamo.analysis.outputs import write_outputs
 from hamo.core.errors import InputError
 from hamo.core.records import Match, Task
 from hamo.rollout.renderer import load_renderer
@@ -17,11 +13,6 @@ from tests.scripted import ScriptedCompute, record
 def given(lab, records, name="experts.jsonl"):
     (lab.folder / name).write_text("\n".join(map(json.dumps, records)))
     return f"scienceworld.trajectories={lab.folder / name}"
-
-
-def printed(results):
-    print_results(results, Console(file=(text := io.StringIO())))
-    return text.getvalue()
 
 
 def trained_text(lab):
@@ -54,8 +45,9 @@ def test_every_record_is_accounted_for(lab):
     texts = trained_text(lab)
     assert sorted(text.partition("Reach door ")[2][0] for text in texts) == ["0", "1", "2", "3"]
     assert not any(word in text for text in texts for word in ("older wording", "Onward", "\nwalk", "Action:"))
-    assert "experts.jsonl, line 8: the environment rejects" in printed(results)
-    assert "3 actions were translated, such as `walk` to `go on`" in printed(results)
+    remarks = " ".join(lab.answer("method=model_only", given(lab, records)).remarks)
+    assert "experts.jsonl, line 8: the environment rejects" in remarks
+    assert "3 actions were translated, such as `walk` to `go on`" in remarks
 
 
 def test_a_stated_reward_of_zero_excuses_no_failure(lab):
@@ -75,17 +67,16 @@ def test_an_action_marked_loss_false_stays_in_the_history_without_loss(lab):
 
 
 def test_a_long_list_is_cut_on_the_console_and_whole_in_the_summary(lab):
-    results = lab.run("method=model_only", given(lab, [record(0), record(1), *[{}] * 25]))
-    write_outputs(results, lab.folder)
-    summary = json.loads((lab.folder / "summary.json").read_text())
-    assert len(summary["arms"]["model_only"]["trajectories"]["scienceworld"]["problems"]) == 25
-    assert (printed(results).count("Left out"), "And 15 more" in printed(results)) == (10, True)
+    printed = lab.command("run", "method=model_only", given(lab, [record(0), record(1), *[{}] * 25]))
+    assert len(lab.summary["arms"]["model_only"]["trajectories"]["scienceworld"]["problems"]) == 25
+    for part in printed.split("trials to run"):
+        assert (part.count("Left out"), "And 15 more" in part) == (10, True)
 
 
 def test_pitfall_1_a_grammar_that_does_not_fit_trains_nothing(lab):
-    results = lab.run("method=model_only", given(lab, [record(n, actions=["crawl"] * 3) for n in range(4)]))
-    assert (results.complete, lab.compute.jobs) == (False, [])
-    assert "rejects 'crawl'" in printed(results)
+    answer = lab.answer("method=model_only", given(lab, [record(n, actions=["crawl"] * 3) for n in range(4)]))
+    assert (answer.study.complete, lab.compute.jobs) == (False, [])
+    assert "rejects 'crawl'" in " ".join(answer.remarks)
 
 
 def test_thoughts_are_taught_and_asked_for_only_when_chosen(lab):
@@ -146,8 +137,8 @@ def test_published_lists_limit_training_and_are_remarked_on(lab, third_party, mo
     results = lab.run("method=model_only", "scienceworld.splits=eto", files, compute=Listed())
     report = results.trials[0].recordings["scienceworld"]
     assert (results.complete, report.kept, report.set_aside) == (True, 3, {"outside the published training list": 2})
-    write_outputs(results, lab.folder)
-    assert json.loads((lab.folder / "summary.json").read_text())["remarks"][0] in printed(results)
+    printed = lab.command("run", "method=model_only", "scienceworld.splits=eto", files, compute=Listed())
+    assert lab.summary["remarks"][0] in printed
 
 
 def test_files_are_found_and_read_before_any_work(lab, monkeypatch):

@@ -21,9 +21,10 @@ from hamo.sweep.fetch import contents
 from hamo.sweep.fetch.items import Item
 from hamo.sweep.fetch.sources import published
 from hamo.sweep.file import shipped
+from hamo.sweep.folders import out_folder
 from hamo.sweep.preflight import model_names
 from hamo.sweep.schema import find, suggestion
-from hamo.sweep.study import expand_study
+from hamo.sweep.study import Study, expand_study
 
 ENVIRONMENTS: tuple[str, ...] = get_args(DomainName)
 SCIENCEWORLD_LISTS = tuple(f"eto_sciworld_{split}_indices.json" for split in SPLITS)
@@ -57,7 +58,7 @@ def find_needs(target: str, overrides: Sequence[str], out: str) -> Needs:
             f"There is no environment or sweep file {target!r}.{suggestion(name, known)} "
             f"Give a YAML file, or one of {', '.join(known)}."
         )
-    return _of_sweep(target, overrides, out)
+    return study_needs(expand_study(target, overrides), out)
 
 
 def _of_environment(name: str, overrides: Sequence[str]) -> Needs:
@@ -78,8 +79,7 @@ def _of_environment(name: str, overrides: Sequence[str]) -> Needs:
     return Needs(items, notes=[WITHOUT_FULL] if len(catalogues) > 1 and not items[-1].present else [])
 
 
-def _of_sweep(reference: str, overrides: Sequence[str], out: str) -> Needs:
-    study = expand_study(reference, overrides)
+def study_needs(study: Study, out: str) -> Needs:
     arms = [arm.settings for arm in study.arms]
     names = [name for settings in arms for name in _environment_files(settings)]
     own, fetchable = {}, {item.path: name for name, item in published().items()}
@@ -93,7 +93,7 @@ def _of_sweep(reference: str, overrides: Sequence[str], out: str) -> Needs:
         whole = partial(contents.games, published=True)
         items = [replace(item, inspect=whole) if item.path.name == ROOT else item for item in items]
 
-    pins = Path(out.removeprefix("file://")).expanduser() / study.name / "pins"
+    pins = out_folder(out) / study.name / "pins"
     models = []
     for name, setting in {name: key for settings in arms for key, name in model_names(settings).items()}.items():
         if not local_folder(setting, name):

@@ -1,0 +1,116 @@
+"""Everything that the outputs say, computed once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hamo.analysis.contrasts import Contrast, Ruling, against_reference, judge
+from hamo.analysis.gathered import Gathered
+from hamo.analysis.published import Comparison, compare
+from hamo.analysis.remarks import study_remarks
+from hamo.analysis.scores import ArmScores, Scores
+from hamo.analysis.statistics import Estimate, Floats
+from hamo.analysis.variance import Component, decompose, on_new_tasks, order_effect
+
+FEWEST_TYPES = 5  # below it, ScienceWorld's task types say too little about other types
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    """Of one episode's final score in a domain, or without episodes, of a trial's `final`."""
+
+    arms: tuple[str, ...]
+    domain: str
+    seeds: int
+    components: Sequence[Component]
+
+
+@dataclass(frozen=True)
+class Orders:
+    """Arms that differ in order alone, with `final[seed, arm]` for the seeds that have them all."""
+
+    arms: Sequence[ArmScores]
+    final: Floats
+    p: float | None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`study` is None for a score table from elsewhere. `new_tasks` is by arm and domain."""
+
+    name: str
+    scores: Scores
+    margin: float
+    remarks: Sequence[str]
+    contrasts: Sequence[Contrast]
+    orders: Sequence[Orders]
+    variance: Sequence[Decomposition]
+    study: Gathered | None = None
+    rulings: Sequence[Ruling] = ()
+    changes: Sequence[str] = ()
+    published: Sequence[Comparison] = ()
+    new_tasks: dict[tuple[str, str], tuple[Estimate, str]] = field(default_factory=dict)
+
+
+def answer_scores(name: str, scores: Scores, margin: float, remarks: Sequence[str]) -> Answer:
+    orders = []
+    for arms in scores.along("order"):
+        final = np.array([arm.metrics["final"] for arm in arms]).T
+        final = final[~np.isnan(final).any(axis=1)]
+        orders.append(Orders(arms, final, order_effect(final)))
+    variance = [
+        Decomposition(tuple(arm.name for arm in group.arms), "final", len(group.final), components)
+        for group in orders
+        if len(group.final) > 1 and (components := decompose(group.final[:, :, None, None]))
+    ]
+    contrasts = against_reference(scores, margin)
+    if unpaired := list(dict.fromkeys(c.arm for c in contrasts if not c.difference.paired)):
+        remarks = [
+            *remarks,
+            f"Compared by Welch's test, for want of seeds shared with the reference: {', '.join(unpaired)}.",
+        ]
+    return Answer(name, scores, margin, remarks, contrasts, orders, variance)
+
+
+def answer_study(gathered: Gathered) -> Answer:
+    study, scores = gathered.study, gathered.scores()
+    answer = answer_scores(study.name, scores, study.margin, list(dict.fromkeys(study_remarks(gathered))))
+    first, now = gathered.archive.declared(), study.declaration()
+    standing = first.standing(now)
+    rulings = judge(standing, scores, first.seeds, declared=len(first.claims))
+    more_seeds = not set(now.seeds) <= set(first.seeds)
+    rulings += judge([claim for claim in now.claims if more_seeds or claim not in standing], scores, now.seeds)
+    return replace(
+        answer,
+        study=gathered,
+        variance=list(_decompositions(gathered, answer)),
+        rulings=rulings,
+        changes=list(first.changes(now)),
+        published=list(compare(gathered.arms, scores)) if study.paper else [],
+        new_tasks=dict(_new_tasks(gathered)),
+    )
+
+
+def _decompositions(gathered: Gathered, answer: Answer) -> Iterator[Decomposition]:
+    groups = [tuple(arm.name for arm in group.arms) for group in answer.orders]
+    grouped = {name for group in groups for name in group}
+    groups += [(name,) for name in gathered.arms if name not in grouped]
+    for arms in sorted(groups, key=lambda arms: answer.scores.reference not in arms):
+        for domain in answer.scores.arms[arms[0]].domains:
+            if (found := gathered.final(arms, domain)) and (components := decompose(found[0])):
+                yield Decomposition(arms, domain, len(found[0]), components)
+
+
+def _new_tasks(gathered: Gathered) -> Iterator[tuple[tuple[str, str], tuple[Estimate, str]]]:
+    reference = gathered.study.reference
+    for name, arm in gathered.arms.items():
+        for domain in arm.settings["stream"] if name != reference else ():
+            if found := gathered.final([name, reference], domain):
+                scores, plays = found
+                by_type = domain == "scienceworld" and len(set(plays.kinds)) >= FEWEST_TYPES
+                estimate = on_new_tasks(
+                    (scores[:, 0] - scores[:, 1]).mean(axis=2), plays.kinds if by_type else plays.tasks
+                )
+                if estimate:
+                    yield (name, domain), (estimate, "task types" if by_type else "tasks of these types")

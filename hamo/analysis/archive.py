@@ -1,0 +1,235 @@
+"""What a study keeps in its folder, from which every output is built without weights, data or Ray.
+
+A trial's file is named by its settings, so results of other settings never enter a report. It holds the trial's
+episodes, with its record in the footer, so that the two always agree.
+"""
+
+import json
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import TypeAdapter
+
+from hamo.analysis.claims import Claim, Declaration
+from hamo.analysis.episodes import EPISODE, conduct, episode_table
+from hamo.analysis.results import Failure, TrialResult, show
+from hamo.core.errors import InputError, StoreError
+from hamo.core.keys import fingerprint
+from hamo.steps.recorded import Report
+from hamo.store.store import drafting, publish
+
+T = TypeVar("T")
+Costs = Mapping[str, Mapping[str, int]]  # by step
+
+FORMAT = 1
+SILENT_S = 180  # without a pulse, after which a run counts as gone
+
+
+@dataclass(frozen=True)
+class ArmRecord:
+    """`sources` hashes each model, environment and data file. `seconds_per` prices each kind of token."""
+
+    name: str
+    settings: dict[str, Any]
+    sources: dict[str, str]
+    varied: dict[str, str]
+    seconds_per: dict[str, float]
+
+    @cached_property
+    def dotted(self) -> dict[str, Any]:
+        return dict(flatten(self.settings))
+
+    @cached_property
+    def protocol(self) -> str:
+        return fingerprint(self.settings, self.sources)
+
+    @property
+    def essentials(self) -> dict[str, str]:
+        """All that its scores depend on, in brief. Files count by their content, wherever they are."""
+        idle = (".trajectories", "agent_tuning.chat", "eval.ceiling")
+        return {key: show(v, brief=True) for key, v in self.dotted.items() if not key.endswith(idle)} | self.sources
+
+
+@dataclass(frozen=True)
+class StudyRecord:
+    """The study as its latest run had it."""
+
+    name: str
+    reference: str
+    seeds: tuple[int, ...]
+    arms: tuple[ArmRecord, ...]
+    claims: tuple[Claim, ...]
+    margin: float
+    paper: bool
+    remarks: tuple[str, ...]
+    provenance: dict[str, Any]
+    format: int = FORMAT
+
+    def declaration(self, date: str = "", stored: int = 0) -> Declaration:
+        return Declaration(date, self.claims, self.seeds, {arm.name: arm.essentials for arm in self.arms}, stored)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One evaluation. Its episodes are one row group of the trial's file, and take `size` bytes in memory."""
+
+    stage: int
+    trained: str
+    domain: str
+    score: float
+    tasks: int
+    repeats: int
+    size: int
+    conduct: dict[str, int]
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    """A trial that is neither complete nor failed is still running, or was stopped."""
+
+    arm: str
+    seed: int
+    complete: bool = False
+    failure: Failure | None = None
+    evaluations: tuple[Scored, ...] = ()
+    notes: dict[int, dict[str, Any]] = field(default_factory=dict)
+    ceilings: dict[str, float] = field(default_factory=dict)
+    recordings: dict[str, Report] = field(default_factory=dict)
+    learned: int = 0
+    digest: str = ""  # of all that the file holds
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """The latest word from a run. `failed` counts lost work by its message."""
+
+    time: float
+    running: bool
+    line: str = ""
+    seconds_left: float | None = None
+    failed: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def age(self) -> float:
+        return max(time.time() - self.time, 0)
+
+    @property
+    def alive(self) -> bool:
+        return self.running and self.age < SILENT_S
+
+
+@dataclass(frozen=True)
+class Archive:
+    folder: Path
+
+    def save_study(self, study: StudyRecord) -> None:
+        publish(self.folder / "study.json", _codec(StudyRecord).dump_json(study, indent=1), replace=True)
+
+    def study(self) -> StudyRecord:
+        if not (file := self.folder / "study.json").exists():
+            raise InputError(f"There is no study in {self.folder}. Run it first, or give the --out that it ran with.")
+        study = self._read(file, StudyRecord)
+        if study.format != FORMAT:
+            raise InputError(f"{file} has format {study.format}, but this release reads {FORMAT}. Upgrade hamo.")
+        return study
+
+    def declare(self, declaration: Declaration) -> None:
+        """Only a study's first declaration is kept."""
+        publish(self.folder / "declared.json", _codec(Declaration).dump_json(declaration, indent=1))
+
+    def declared(self) -> Declaration:
+        return self._read(self.folder / "declared.json", Declaration)
+
+    def save_pulse(self, pulse: Pulse) -> None:
+        publish(self.folder / "progress.json", _codec(Pulse).dump_json(pulse), replace=True)
+
+    def pulse(self) -> Pulse:
+        return self._read(file, Pulse) if (file := self.folder / "progress.json").exists() else Pulse(0, False)
+
+    def file(self, arm: ArmRecord, seed: int) -> Path:
+        return self.folder / "trials" / f"{fingerprint(arm.name, arm.protocol)[:16]}-{seed}.parquet"
+
+    def save_trial(self, arm: ArmRecord, trial: TrialResult, steps: Iterable[str], costs: Costs) -> None:
+        """`steps` are the keys of all that the trial has used, and so stand for its results."""
+        file, rule = self.file(arm, trial.seed), trial.arm.settings.eval.score
+        places = [(evaluation.stage, evaluation.domain) for evaluation in trial.evaluations]
+        state = trial.complete, trial.failure, trial.learned, trial.notes, trial.recordings
+        digest = fingerprint(sorted(steps), places, state)
+        if self._intact(arm, trial.seed, digest):
+            return
+        with drafting(file, replace=True) as stream, pq.ParquetWriter(stream, EPISODE, compression="zstd") as writer:
+            scored = []
+            for e in trial.evaluations:
+                table = episode_table(trial, e)
+                writer.write_table(table, row_group_size=len(table))
+                shape = len(e.openings), len(e.repeats), table.nbytes
+                scored.append(Scored(e.stage, e.trained, e.domain, e.score(rule), *shape, conduct(e)))
+            record = TrialRecord(
+                arm=arm.name,
+                seed=trial.seed,
+                complete=trial.complete,
+                failure=trial.failure,
+                evaluations=tuple(scored),
+                notes=trial.notes,
+                ceilings=trial.ceilings,
+                recordings=trial.recordings,
+                learned=trial.learned,
+                digest=digest,
+            )
+            ledger = json.dumps({key[:16]: cost for key, cost in costs.items()})
+            writer.add_key_value_metadata({"record": _codec(TrialRecord).dump_json(record), "costs": ledger})
+
+    def open(self, arm: ArmRecord, seed: int) -> "TrialFile":
+        return TrialFile(self.file(arm, seed), TrialRecord(arm.name, seed))
+
+    def _intact(self, arm: ArmRecord, seed: int, digest: str) -> bool:
+        try:
+            return self.open(arm, seed).record.digest == digest
+        except StoreError:
+            return False
+
+    def _read(self, file: Path, kind: type[T]) -> T:
+        try:
+            return TypeAdapter(kind).validate_json(file.read_bytes())
+        except (OSError, ValueError):
+            raise StoreError(
+                f"{file} is missing or damaged. Restore it, or delete it and run the study again."
+            ) from None
+
+
+class TrialFile:
+    """One version of a trial's file, whatever a running study writes meanwhile."""
+
+    def __init__(self, path: Path, unstarted: TrialRecord) -> None:
+        self.record = unstarted
+        self._file: Any = None
+        if path.exists():
+            try:
+                self._file = pq.ParquetFile(pa.memory_map(str(path)))
+                self.record = _codec(TrialRecord).validate_json(self._file.metadata.metadata[b"record"])
+            except (OSError, ValueError, KeyError):
+                raise StoreError(f"{path} is damaged. Run the study again to rebuild it from the store.") from None
+
+    def costs(self) -> Costs:
+        return json.loads(self._file.metadata.metadata[b"costs"]) if self._file else {}
+
+    def episodes(self, evaluations: Iterable[Scored], columns: Sequence[str] | None = None) -> pa.Table:
+        """Evaluations only accumulate, so those of an earlier version are still there."""
+        groups = [self.record.evaluations.index(evaluation) for evaluation in evaluations]
+        return self._file.read_row_groups(groups, columns, use_threads=False)
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        yield from flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+
+@cache
+def _codec(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

@@ -1,0 +1,112 @@
+"""The answer in sentences, the most important first."""
+
+from collections.abc import Iterator
+
+from hamo.analysis import wording as say
+from hamo.analysis.answer import Answer
+from hamo.analysis.contrasts import Contrast, Ruling
+from hamo.analysis.gathered import Gathered
+from hamo.analysis.published import FAR
+from hamo.analysis.statistics import ALPHA, MOST_SEEDS, Estimate
+
+MOST = 4  # sentences of one kind
+WASTED = 0.25  # the share of `base`'s turns above which its prompt is in doubt
+
+
+def findings(answer: Answer) -> list[str]:
+    return [
+        *_cautions(answer),
+        *(_claims(answer) if answer.rulings else _contrasts(answer)),
+        *_reference(answer),
+        *_wasted(answer.study),
+    ]
+
+
+def _cautions(answer: Answer) -> Iterator[str]:
+    if answer.study and not answer.study.complete:
+        records = answer.study.records
+        unfinished = sum(not trial.complete for trial in records)
+        yield (
+            f"Incomplete: {unfinished} of {say.counted(len(records), 'trial')} did not finish. "
+            "Missing scores are left out, which can flatter an arm that fails often."
+        )
+    elif (
+        not answer.study and len(counts := {Estimate.of(a.metrics["final"]).n for a in answer.scores.arms.values()}) > 1
+    ):
+        yield f"Arms have from {min(counts)} to {max(counts)} seeds with a final score. Missing scores are left out."
+    if len(answer.scores.seeds) == 1:
+        yield "There is one seed, so there is no interval or test, and any difference may be luck."
+    if answer.changes:
+        yield "The sweep has changed since its first launch. What it did not declare then is exploratory."
+    if far := [f"{c.domain} {say.number(c.ours.mean)} against {c.published}" for c in answer.published if c.far_base]:
+        yield (
+            f"The untrained base is more than {FAR} points from the paper's ({'; '.join(far)}), "
+            "so gains over it cannot be compared with the paper's."
+        )
+
+
+def _wasted(study: Gathered | None) -> Iterator[str]:
+    if not study:
+        return
+    for name in [name for name, arm in study.arms.items() if arm.settings["method"] == "base"][:1]:
+        counts = study.conduct(name)
+        if counts["invalid_actions"] > WASTED * counts["turns"]:
+            share = counts["invalid_actions"] / counts["turns"]
+            yield f"{share:.0%} of {name}'s actions are invalid, so a gain over it is partly a gain in format."
+
+
+def _claims(answer: Answer) -> Iterator[str]:
+    yield from map(_ruling, answer.rulings[:MOST])
+    if rest := [ruling.verdict for ruling in answer.rulings[MOST:]]:
+        yield f"Further claims: {', '.join(f'{rest.count(verdict)} {verdict}' for verdict in dict.fromkeys(rest))}."
+
+
+def _ruling(ruling: Ruling) -> str:
+    label = ruling.verdict.capitalize() + ("" if ruling.standing == "declared" else f" ({ruling.standing})")
+    within = f" That is within the margin of {ruling.claim.margin:g}." if ruling.verdict == "equivalent" else ""
+    return f'{label}: "{ruling.claim}". The difference is {_evidence(ruling.contrast)}{within}'
+
+
+def _contrasts(answer: Answer) -> Iterator[str]:
+    final = [c for c in answer.contrasts if c.metric == "final" and c.difference.mean is not None]
+    for contrast in sorted(final, key=lambda c: (not c.settled, -abs(c.difference.mean or 0)))[:MOST]:
+        side = "above" if (contrast.difference.mean or 0) > 0 else "below"
+        relation = f"ends {side}" if contrast.settled else "is not shown to differ from"
+        yield f"{contrast.arm} {relation} {contrast.reference} (exploratory): {_evidence(contrast)}"
+    if len(final) > MOST:
+        yield f"In all, {sum(c.settled for c in final)} of {len(final)} arms differ from the reference in final score."
+
+
+def _evidence(contrast: Contrast) -> str:
+    difference = contrast.difference
+    if difference.mean is None:
+        return "unknown, since no seed has both scores."
+    if difference.error is None:
+        why = "from one seed" if difference.n == 1 else f"in all {difference.n} seeds, which allows no test"
+        return f"{say.number(difference.mean, signed=True)} points {why}."
+    p = say.probability(contrast.p_holm)
+    text = f"{say.estimated(difference, signed=True)} over {difference.n} seeds, Holm p {'' if '<' in p else '= '}{p}."
+    if contrast.seeds_needed:
+        needed = "about " * (contrast.seeds_needed <= MOST_SEEDS) + say.seeds_needed(contrast.seeds_needed)
+        text += f" That can detect {say.number(difference.detectable)} points; a new study would need {needed} seeds."
+    return text
+
+
+def _reference(answer: Answer) -> Iterator[str]:
+    arm = answer.scores.arms[answer.scores.reference]
+    if (final := Estimate.of(arm.metrics["final"])).n:
+        start, transfer = (
+            Estimate.of(arm.matrix[:, 0].mean(axis=1)),
+            Estimate.of(arm.metrics.get("backward_transfer", ())),
+        )
+        text = f"{arm.name} ends at {say.estimated(final)}"
+        text += f", from {say.number(start.mean)} untrained." if start.n and len(arm.stages) > 1 else "."
+        if transfer.n:
+            text += f" Its earlier domains move by {say.estimated(transfer, signed=True)} after they are taught."
+        yield text
+    for group in [group for group in answer.orders if group.p is not None][:1]:
+        means, matters = group.final.mean(axis=0), (group.p or 0) < ALPHA
+        yield (
+            f"Order {'matters' if matters else 'is not shown to matter'} (exploratory): {len(means)} orders of "
+            f"{group.arms[0].name} end between {means.min():.1f} and {means.max():.1f}, p {say.probability(group.p)}."
+        )

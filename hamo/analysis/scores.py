@@ -1,0 +1,100 @@
+"""Scores by arm, seed, stage and domain, from a study or from another tool, and each seed's metrics."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from hamo.analysis.claims import METRICS, TRANSFER
+from hamo.analysis.statistics import Floats
+
+Seed = int | str
+
+
+@dataclass(frozen=True, eq=False)
+class ArmScores:
+    """`matrix[seed, stage, domain]` is NaN where a score is missing. Its first stage is 0, the untrained model.
+
+    All arms of an analysis have the same seeds. `trained[seed][stage]` names what a stage taught, where known.
+    """
+
+    name: str
+    stages: tuple[int, ...]
+    domains: tuple[str, ...]
+    matrix: Floats
+    trained: Sequence[Sequence[str]]
+    varied: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def metrics(self) -> dict[str, Floats]:
+        """A value per seed, which is NaN if any score that it needs is missing."""
+        metrics = {"final": self.matrix[:, -1].mean(axis=1)}
+        if len(self.domains) > 1:
+            metrics |= {f"final:{domain}": self.matrix[:, -1, at] for at, domain in enumerate(self.domains)}
+        if len(self.stages) > 2:
+            metrics["average"] = self.matrix[:, 1:].mean(axis=(1, 2))
+        for seed in range(len(self.matrix)) if len(self.domains) > 1 else ():
+            for name, values in self._transfer(seed).items():
+                if values:
+                    metrics.setdefault(name, np.full(len(self.matrix), np.nan))[seed] = np.mean(values)
+        return metrics
+
+    def taught_at(self, seed: int, domain: str) -> list[int]:
+        """The positions of the stages that teach a domain, whole or in numbered parts."""
+        stage = re.compile(rf"{re.escape(domain)}(-\d+)?", re.IGNORECASE)
+        others = {other.casefold() for other in self.domains} - {domain.casefold()}
+        names = enumerate(self.trained[seed])
+        return [at for at, name in names if at and stage.fullmatch(name) and name.casefold() not in others]
+
+    def unseen(self, position: int, domain: str) -> bool:
+        """Whether no seed is known to have been taught the domain by then."""
+        known = [seed for seed, order in enumerate(self.trained) if all(order[1:])]
+        return bool(known) and not any(at <= position for seed in known for at in self.taught_at(seed, domain))
+
+    def _transfer(self, seed: int) -> dict[str, list[float]]:
+        terms: dict[str, list[float]] = {name: [] for name in TRANSFER}
+        if not all(self.trained[seed][1:]):  # a stage of unknown content might have taught any domain
+            return terms
+        for domain, curve in zip(self.domains, self.matrix[seed].T, strict=True):
+            if not (taught := self.taught_at(seed, domain)):
+                continue
+            terms["learning"].append(curve[taught[-1]])
+            if taught[-1] < len(curve) - 1:
+                terms["backward_transfer"].append(curve[-1] - curve[taught[-1]])
+                terms["forgetting"].append(curve[taught[-1] : -1].max() - curve[-1])
+            if taught[0] > 1:
+                terms["forward_transfer"].append(curve[taught[0] - 1] - curve[0])
+        return terms
+
+
+@dataclass(frozen=True)
+class Scores:
+    arms: Mapping[str, ArmScores]
+    seeds: tuple[Seed, ...]
+    reference: str
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        present = dict.fromkeys(name for arm in self.arms.values() for name in arm.metrics)
+        return sorted(present, key=lambda name: list(METRICS).index(name.partition(":")[0]))
+
+    def values(self, arm: str, metric: str) -> Floats | None:
+        """None if the metric does not apply to the arm."""
+        scores = self.arms[arm]
+        return scores.metrics.get("final" if metric == f"final:{','.join(scores.domains)}" else metric)
+
+    def pair(self, metric: str, arm: str, reference: str) -> tuple[Floats, Floats] | None:
+        """Both arms' values, unless they are means over different domains."""
+        ours, theirs = self.values(arm, metric), self.values(reference, metric)
+        alike = ":" in metric or set(self.arms[arm].domains) == set(self.arms[reference].domains)
+        return (ours, theirs) if alike and ours is not None and theirs is not None else None
+
+    def along(self, setting: str) -> list[list[ArmScores]]:
+        """The groups of arms that differ in this setting alone. An arm that repeats another counts once."""
+        groups: dict[object, dict[str, ArmScores]] = {}
+        for arm in self.arms.values():
+            rest = (*(value for name, value in arm.varied.items() if name != setting), frozenset(arm.domains))
+            groups.setdefault(rest, {}).setdefault(arm.varied.get(setting, ""), arm)
+        return [list(group.values()) for group in groups.values() if len(group) > 1]

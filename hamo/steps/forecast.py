@@ -1,0 +1,198 @@
+"""A trial's work in round figures, from its settings alone: no weights, data or simulator.
+
+A job's key holds the settings that its steps depend on, so that jobs are shared wherever steps are.
+"""
+
+import csv
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import Any, Literal
+
+from hamo.core.keys import fingerprint
+from hamo.core.records import Split
+from hamo.steps.settings import Settings
+from hamo.training.settings import TrainSettings
+
+CHARS_PER_TOKEN = 4
+FRAME = 5  # tokens of chat template around a message
+OUTLINE = 120  # tokens, unless `cards.max_tokens` is lower
+REPLY = 12  # tokens of an untrained model, unless `eval.max_tokens` is lower
+KNEE = 0.25  # of a stage's cards
+
+ASSUMPTIONS = (
+    f"Task counts and lengths are typical ones for each task type. Prompts have {CHARS_PER_TOKEN} characters a token.",
+    f"The knee keeps {KNEE:.0%} of the cards, and an outline has up to {OUTLINE} tokens.",
+    "An episode lasts halfway between the expert's turns and the turn limit.",
+)
+
+
+@dataclass(frozen=True)
+class Size:
+    """A number of tasks, with their experts' mean turns and the mean tokens of each part."""
+
+    tasks: float
+    opening: float
+    turns: float
+    action: float
+    observation: float
+
+
+@dataclass(frozen=True)
+class Job:
+    """It is done once its trial has learned `stage`, or for an evaluation, has a score for `domain` there."""
+
+    kind: Literal["cards", "train", "explore", "evaluate"]
+    key: str
+    stage: int
+    domain: str
+    model: str
+    cost: Mapping[str, float]
+
+
+@cache
+def _typical() -> list[dict[str, str]]:
+    return list(csv.DictReader((files("hamo.steps") / "sizes.csv").read_text().splitlines()))
+
+
+@lru_cache(maxsize=256)
+def size_of(settings: Settings, domain: str, split: Split) -> Size:
+    shop = settings.webshop
+    variant, kinds = {
+        "scienceworld": (settings.scienceworld.splits, settings.scienceworld.tasks),
+        "alfworld": (settings.alfworld.test, settings.alfworld.tasks),
+        "webshop": ("eto" if shop.splits == "eto" else shop.catalogue, ()),
+    }[domain]
+    limit = (settings.data.train_per_task if split == "train" else settings.data.eval_per_task) or math.inf
+    rows = [row for row in _typical() if (row["domain"], row["variant"]) == (domain, variant)]
+    rows = [row for row in rows if not kinds or row["kind"] in kinds]
+    weights = [min(float(row[split]), limit) for row in rows]
+
+    def total(*columns: str) -> float:
+        return sum(w * math.prod(float(row[c]) for c in columns) for w, row in zip(weights, rows, strict=True))
+
+    if not (tasks := total()):
+        return Size(0, 0, 0, 0, 0)
+    turns = total("turns")
+    per_turn = (total("turns", part) / turns for part in ("action", "observation"))
+    return Size(tasks, total("opening") / tasks, turns / tasks, *per_turn)
+
+
+class Forecast:
+    """What a method would do in one trial. Its `forecast` calls these as its `learn` calls the steps."""
+
+    def __init__(self, settings: Settings, seed: int, on_gpu: bool) -> None:
+        self.settings = settings
+        self.jobs: list[Job] = []
+        self.stage, self.domain = 0, ""
+        self.earlier: Counter[str] = Counter()  # tasks of the stages before this one, by domain
+        self._seed = seed
+        self._machine = settings.running(on_gpu)
+        self.experts = self.memory = ""  # stand for this stage's trajectories and the cards so far, among inputs
+        self._adapter = ""
+        self._parts: Counter[str] = Counter()
+
+    def reach(self, name: str) -> None:
+        if self.stage:
+            self.earlier[self.domain] += round(self.tasks)
+        self.stage += 1
+        self.domain = self.settings.stages()[name][0]
+        self._parts[self.domain] += 1
+        parts = (self.settings.parts, self._seed) if self.settings.parts > 1 else ()
+        self.experts = fingerprint(name, parts, self._source(self.domain))
+
+    @property
+    def tasks(self) -> float:
+        """Of this stage."""
+        return self.training_tasks(self.domain) / self.settings.parts
+
+    def training_tasks(self, domain: str) -> float:
+        return size_of(self.settings, domain, "train").tasks
+
+    def cards(self) -> None:
+        """Add this stage's cards to the memory. A domain's cards are written once, whatever its parts."""
+        settings, cards = self.settings, self.settings.cards
+        model, size = cards.model or settings.model, size_of(settings, self.domain, "train")
+        writing = replace(cards, layout="", model=model), settings.context, self._machine
+        self.memory = fingerprint(self.memory, self.experts, writing, settings.retrieval)
+        if cards.outline == "llm" and self._parts[self.domain] == settings.parts:
+            shown = {
+                "{observation}": size.opening,
+                "{actions}": size.turns * (size.action + 3),
+                "{steps}": size.turns * (size.action + 4 + min(size.observation, cards.answer_chars / CHARS_PER_TOKEN)),
+            }
+            prompt = len(cards.prompt) / CHARS_PER_TOKEN + sum(n for part, n in shown.items() if part in cards.prompt)
+            cost = {"tokens_encoded": size.tasks * prompt, "tokens_generated": size.tasks * self._outline(size)}
+            key = fingerprint(self._source(self.domain), writing)
+            self.jobs.append(Job("cards", key, self.stage, self.domain, model, cost))
+
+    def train(
+        self, examples: Mapping[str, float], *inputs: object, cards: bool = False, train: TrainSettings | None = None
+    ) -> None:
+        """Continue the adapter on so many examples per domain. `inputs` are what else chooses them."""
+        settings, train = self.settings, train or self.settings.train
+        count = max(sum(examples.values()), 1)
+        tokens = 0.0
+        for domain, share in examples.items():
+            size = size_of(settings, domain, "train")
+            turns = size.turns * (size.action + size.observation + 2 * FRAME) - size.observation
+            # A batch computes the rules that its examples share once.
+            rules = self._rules(domain) / max(1, min(train.batch_size, count) * share / count)
+            tokens += share * min(rules + self._opening(size, cards) + turns, train.max_tokens)
+        batches = math.ceil(count / train.batch_size)
+        updates = train.steps or train.epochs * batches
+        shown = (self.memory, settings.cards.layout, settings.prompts.experience) if cards else ()
+        self._adapter = fingerprint(
+            *(self._adapter, self.stage, self._seed, settings.model, self._machine[1:], settings.lora, train),
+            *(settings.prompts.opening, shown, inputs),
+        )
+        cost = {"tokens_trained": tokens * updates / batches, "updates": updates}
+        self.jobs.append(Job("train", self._adapter, self.stage, self.domain, settings.model, cost))
+
+    def explore(self, *inputs: object) -> None:
+        size = replace(size_of(self.settings, self.domain, "train"), tasks=self.tasks)
+        limits = self.settings.eval.max_turns, self.settings.eval.max_tokens
+        self._adapter = fingerprint(self._adapter, limits, inputs)
+        self.jobs.append(Job("explore", self._adapter, self.stage, self.domain, self.settings.model, self._play(size)))
+
+    def evaluate(self) -> None:
+        settings = self.settings
+        cards = bool(self.memory) and settings.eval.cards != "none"
+        shown = (self.memory, settings.cards.layout, settings.prompts.experience, settings.release) if cards else ()
+        rules = replace(settings.eval, score="best", ceiling=True, cards="none")
+        for domain in settings.stream:
+            size = size_of(settings, domain, settings.eval.split)
+            key = fingerprint(
+                *(self._adapter, shown, self._seed, settings.model, self._machine, settings.context, rules),
+                *(settings.domain(domain), settings.data.eval_per_task, settings.data.seed, settings.prompts.opening),
+            )
+            cost = self._play(replace(size, tasks=size.tasks * rules.repeats), cards)
+            self.jobs.append(Job("evaluate", key, self.stage, domain, settings.model, cost))
+
+    def _source(self, domain: str) -> object:
+        return self.settings.domain(domain), replace(self.settings.data, eval_per_task=None)
+
+    def _play(self, size: Size, cards: bool = False) -> dict[str, float]:
+        limits = self.settings.eval
+        turns = (min(size.turns, limits.max_turns) + limits.max_turns) / 2
+        reply = min(size.action + 1 if self._adapter else REPLY, limits.max_tokens)
+        encoded = self._opening(size, cards) + (turns - 1) * (size.observation + 2 * FRAME)
+        each = {"episodes": 1, "tokens_encoded": encoded, "tokens_generated": turns * reply}
+        return {name: size.tasks * amount for name, amount in each.items()}
+
+    def _rules(self, domain: str) -> float:
+        section: Any = self.settings.domain(domain)  # its briefing may need the data
+        return (len(section.rules) + sum(map(len, section.actions))) / CHARS_PER_TOKEN + FRAME
+
+    def _opening(self, size: Size, cards: bool) -> float:
+        settings = self.settings
+        card = self._outline(size) + size.opening * ("{observation}" in settings.cards.layout)
+        experience = settings.retrieval.k * card + len(settings.prompts.experience) / CHARS_PER_TOKEN
+        return size.opening + FRAME + experience * cards
+
+    def _outline(self, size: Size) -> float:
+        cards = self.settings.cards
+        return min(OUTLINE, cards.max_tokens) if cards.outline == "llm" else size.turns * (size.action + 3)

@@ -1,0 +1,173 @@
+"""`hamo plan`: what a study would cost and could detect. It starts nothing and writes nothing."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from hamo.analysis import wording as say
+from hamo.analysis.statistics import ALPHA, detectable_deviations
+from hamo.analysis.terminal import new_table, print_table
+from hamo.runtime.cluster import count_gpus
+from hamo.steps.forecast import ASSUMPTIONS, Job, size_of
+from hamo.store.store import Store
+from hamo.sweep.doctor import missing
+from hamo.sweep.folders import STORE, out_folder
+from hamo.sweep.jobs import forecast, is_done
+from hamo.sweep.rates import LARGEST_ON_CPU, Rates, parameters
+from hamo.sweep.study import Study, expand_study
+
+NODE = 8  # GPUs, where neither this machine nor the sweep tells
+KINDS = {"cards": "card sets", "train": "trainings", "explore": "explorations", "evaluate": "evaluations"}
+LIMITS = (
+    "Simulators and embedding are not counted. Stored work is known by its settings, so changed data files add to it."
+)
+
+
+def make_plan(study: Study, out: str) -> dict[str, Any]:
+    store, arms = Store(out_folder(out) / STORE), {arm.name: arm.settings for arm in study.arms}
+    gpus, why = _gpus(study)
+    rates = Rates(store, gpus > 0)
+    jobs: dict[str, Job] = {}
+    seconds: dict[str, float] = {}
+    used: dict[str, list[str]] = {name: [] for name in arms}
+    bases: dict[str, float] = {}
+    for name, settings in arms.items():
+        prices = {
+            model: rates.of(replace(settings, model=model)) for model in (settings.model, settings.cards.model) if model
+        }
+        bases |= {rate.basis: rate.idle for rate in prices.values()}
+        for job in (job for seed in study.seeds for job in forecast(settings, seed, gpus > 0)):
+            jobs[job.key] = job
+            seconds[job.key] = sum(job.cost.get(token, 0) * s for token, s in prices[job.model].seconds_per.items())
+            used[name].append(job.key)
+    left = {key for key, job in jobs.items() if not is_done(job, store)}
+    users = Counter(key for keys in used.values() for key in set(keys))
+
+    def hours(keys: Iterable[str]) -> float:
+        return sum(seconds[key] for key in keys) / 3600
+
+    asked, distinct, fresh = (
+        Counter(str(jobs[key].kind) for key in keys)
+        for keys in ([key for own in used.values() for key in own], jobs, left)
+    )
+    amounts: dict[str, float] = {}
+    for job in map(jobs.__getitem__, left):
+        amounts |= {name: amounts.get(name, 0) + amount for name, amount in job.cost.items()}
+    return {
+        "name": study.name,
+        "reference": study.reference,
+        "seeds": study.seeds,
+        "trials": len(arms) * len(study.seeds),
+        "arms": [
+            {
+                "name": name,
+                "hours_alone": hours(set(keys)),
+                "hours_shared": sum(seconds[key] / users[key] for key in set(keys)) / 3600,
+                "hours_left": sum(seconds[key] / users[key] for key in left.intersection(keys)) / 3600,
+            }
+            for name, keys in used.items()
+        ],
+        "steps": {
+            kind: {
+                "asked": asked[kind],
+                "shared": asked[kind] - count,
+                "stored": count - fresh[kind],
+                "to_run": fresh[kind],
+            }
+            for kind in KINDS
+            if (count := distinct[kind])
+        },
+        "work": {name: round(amount) for name, amount in sorted(amounts.items())},
+        "gpus": gpus,
+        "gpu_hours": hours(left) if gpus else 0,
+        "seconds": 3600 * hours(left) / max(gpus, 1) + max(bases.values()) * bool(left),
+        "detectable": _detectable(study, out_folder(out) / study.name),
+        "claims": [str(claim) for claim in study.claims],
+        "missing": list(missing(study, out)),
+        "assumptions": [why, *bases, *ASSUMPTIONS, LIMITS, *study.remarks],
+    }
+
+
+def _gpus(study: Study) -> tuple[int, str]:
+    if (most := study.settings.max_gpus) is not None:
+        return most, f"max_gpus allows {most} GPUs, which are taken to be busy throughout."
+    if here := count_gpus():
+        return here, f"This machine has {here} GPUs, which are taken to be busy throughout."
+    if max(parameters(arm.settings.model) for arm in study.arms) > LARGEST_ON_CPU:
+        return NODE, f"This machine has no GPU, so the plan is for {NODE} busy ones. max_gpus=N plans for others."
+    return 0, "This machine has no GPU, and the model is small enough for its CPU."
+
+
+def _detectable(study: Study, folder: Path) -> dict[str, Any]:
+    """In standard deviations of the paired difference in `final`, and in points for an expected one."""
+    settings = next(arm.settings for arm in study.arms if arm.name == study.reference)
+    episodes = [
+        max(size_of(settings, d, settings.eval.split).tasks, 1) * settings.eval.repeats for d in settings.stream
+    ]
+    deviation = math.sqrt(2 * sum(50**2 / count for count in episodes)) / len(episodes)
+    basis = "assumed, as if every episode were an even bet on 0 or 100 and training added no variance"
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        contrasts = json.loads((folder / "summary.json").read_bytes())["contrasts"]
+        if seen := [c["deviation"] ** 2 for c in contrasts if c["metric"] == "final" and c["deviation"]]:
+            deviation, basis = math.sqrt(sum(seen) / len(seen)), "measured in this study's latest report"
+    seeds, family = len(study.seeds), len(study.claims) or max(len(study.arms) - 1, 1)
+    plain, corrected = (detectable_deviations(seeds, ALPHA / tests) if seeds > 1 else None for tests in (1, family))
+    return {
+        "standard_deviations": plain,
+        "points": plain and plain * deviation,
+        "points_corrected": corrected and corrected * deviation,
+        "family": family,
+        "deviation": deviation,
+        "basis": basis,
+    }
+
+
+def show_plan(reference: str, overrides: Sequence[str], out: str, as_json: bool, console: Console) -> None:
+    plan = make_plan(expand_study(reference, overrides), out)
+    if as_json:
+        console.out(json.dumps(plan, indent=1))
+        return
+    counts = (say.counted(len(plan[f"{noun}s"]), noun) for noun in ("arm", "seed", "claim"))
+    console.print(Text(f"{plan['name']}: {', '.join(counts)}. The reference is {plan['reference']}."), soft_wrap=True)
+    arms = new_table(["arm"], ["device time alone", "with sharing", "still to run"])
+    for arm in plan["arms"]:
+        arms.add_row(
+            Text(arm["name"]), *(say.duration(3600 * arm[f"hours_{key}"]) for key in ("alone", "shared", "left"))
+        )
+    steps = new_table(["work"], ["asked for", "shared", "stored", "to run"])
+    for kind, numbers in plan["steps"].items():
+        steps.add_row(KINDS[kind], *(f"{number:,}" for number in numbers.values()))
+    print_table(arms, console)
+    print_table(steps, console)
+    for line in _sentences(plan):
+        console.print(Text(line), soft_wrap=True)
+
+
+def _sentences(plan: dict[str, Any]) -> Iterator[str]:
+    if plan["work"]:
+        amounts = (f"{float(f'{count:.3g}'):,.0f} {name.replace('_', ' ')}" for name, count in plan["work"].items())
+        devices = f"{plan['gpus']} GPUs" if plan["gpus"] else "the CPU"
+        yield f"To run: about {', '.join(amounts)}."
+        yield f"Estimate: {say.duration(plan['seconds'])} on {devices}, {plan['gpu_hours']:,.1f} GPU-hours."
+    else:
+        yield "Everything is stored."
+    effect = plan["detectable"]
+    if effect["points"]:
+        corrected = f", or {effect['points_corrected']:.1f} after correction for {effect['family']} tests"
+        yield (
+            f"Detectable effect: {effect['standard_deviations']:.1f} standard deviations of the paired difference, "
+            f"which is {effect['points']:.1f} points{corrected if effect['family'] > 1 else ''}. "
+            f"The deviation of {effect['deviation']:.1f} is {effect['basis']}."
+        )
+    else:
+        yield "Detectable effect: none, since one seed allows no test."
+    for title, lines in (("Missing", plan["missing"]), ("Assumptions", plan["assumptions"])):
+        yield from (f"\n{title}:", *(f"  {line}" for line in lines)) if lines else ()

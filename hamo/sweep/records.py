@@ -1,0 +1,92 @@
+"""Describes a study that is about to run: its trials, and the record that its reports are built from."""
+
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from hamo.analysis.archive import ArmRecord, StudyRecord
+from hamo.analysis.results import Arm, show
+from hamo.core.keys import fingerprint
+from hamo.runtime.resources import Hardware
+from hamo.steps.steps import Models
+from hamo.store.store import Store, digest_of
+from hamo.sweep.checkpoints import Checkpoints
+from hamo.sweep.jobs import forecast
+from hamo.sweep.preflight import find_models
+from hamo.sweep.rates import Rates
+from hamo.sweep.study import Study
+from hamo.sweep.trial import Trial
+
+PACKAGES = (
+    *("hamo", "alfworld", "faiss-cpu", "peft", "ray", "scienceworld", "sentence-transformers", "spacy", "textworld"),
+    *("torch", "transformers", "vllm"),
+)
+
+
+def describe_study(
+    written: Study, ready: Study, hardware: Hardware, store: Store, checkpoints: Checkpoints
+) -> tuple[StudyRecord, list[Trial]]:
+    """`written` is the study as `hamo plan` sees it, and `ready` the same with its files found.
+
+    Trials go seed by seed, so that a study that is stopped early has whole pairs.
+    """
+    on_gpu, digest = hardware.gpus > 0, cache(digest_of)
+    max_rank = max(arm.settings.lora.rank for arm in ready.arms)
+    rates, arms = Rates(store, on_gpu), []
+    for arm in ready.arms:
+        models = find_models(arm.settings, hardware, checkpoints, max_rank)
+        served = models.backbone
+        settings = asdict(arm.settings) | {
+            "engine": served.engine,
+            "precision": served.backbone.precision,
+            "context": served.context,
+        }
+        sources = {name: fingerprint(source)[:12] for name, source in _sources(arm, models)}
+        sources |= {name: fingerprint([digest(file) for file in files])[:12] for name, files in _files(arm).items()}
+        varied = {name: show(value) for name, value in arm.varied.items()}
+        arms.append((arm, models, ArmRecord(arm.name, settings, sources, varied, rates.of(arm.settings).seconds_per)))
+    trials = [
+        Trial(arm, seed, models, record, forecast(plain.settings, seed, on_gpu))
+        for seed in ready.seeds
+        for plain, (arm, models, record) in zip(written.arms, arms, strict=True)
+    ]
+    sections = dict.fromkeys(arm.settings.domain(name) for arm in ready.arms for name in arm.settings.stream)
+    remarks = dict.fromkeys([*(remark for section in sections for remark in section.remarks()), *ready.remarks])
+    provenance = {
+        "started": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        "study": asdict(ready.settings),
+        "hardware": asdict(hardware),
+        "models": {name: found.revision for name, found in checkpoints.found.items()},
+        "versions": dict(_versions()),
+        "steps": {},
+        "costs": {"invocation": {}},
+        "rates": " ".join(dict.fromkeys(rates.of(arm.settings).basis for arm in ready.arms)),
+    }
+    records = tuple(record for *_, record in arms)
+    extras = ready.claims, ready.settings.margin, ready.settings.paper, tuple(remarks), provenance
+    return StudyRecord(ready.name, ready.reference, ready.seeds, records, *extras), trials
+
+
+def _sources(arm: Arm, models: Models) -> Iterator[tuple[str, object]]:
+    yield "the models' hash", models
+    yield from ((f"{name}'s hash", arm.settings.domain(name).environment()) for name in arm.settings.stream)
+
+
+def _files(arm: Arm) -> Mapping[str, list[Path]]:
+    settings = arm.settings
+    files = {f"{name}.trajectories": list(map(Path, settings.domain(name).trajectories)) for name in settings.stream}
+    return files | (
+        {"agent_tuning.chat": [settings.agent_tuning.chat_file()]} if settings.method == "agent_tuning" else {}
+    )
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    yield "python", platform.python_version()
+    for package in PACKAGES:
+        with suppress(PackageNotFoundError):
+            yield package, version(package)
