@@ -60,7 +60,7 @@ class RayCompute:
         self.losses: dict[str, list[float]] = {}  # so far, by the name of each running training
 
     def effort(self) -> Effort:
-        return Effort(dict(self.scheduler.busy_seconds), dict(self.tokens))
+        return Effort(dict(self.scheduler.busy_seconds), dict(self.tokens), self.scheduler.lease_seconds["engine"])
 
     async def tasks(self, environment: Environment, kind: str, split: Split) -> list[Task]:
         return await self._simulate("task lists", environment, lambda actor: actor.tasks.remote(kind, split))
@@ -140,7 +140,7 @@ class RayCompute:
         return await self._retry(work, attempt)
 
     def _engines(self, served: Served) -> Pool[EngineWorker]:
-        episodes = self._resources.episodes or (64 if self._gpu else 12)
+        episodes = self._resources.most_episodes(self._gpu)
         start = partial(start_engine, served, episodes, self._threads, self._gpu, self._resources.wait_seconds)
         return Pool("engine", served, start, slots=episodes, devices=1)
 

@@ -17,6 +17,9 @@ class ResourceSettings:
     )
     wait_seconds: float = setting(600, "How long to wait for devices that other jobs hold.", gt=0)
 
+    def most_episodes(self, on_gpu: bool) -> int:
+        return self.episodes or (64 if on_gpu else 12)
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -33,3 +36,4 @@ class Effort:
 
     seconds: dict[str, float] = field(default_factory=dict)
     tokens: dict[str, int] = field(default_factory=dict)
+    request_seconds: float = 0  # of the engines, summed over all that they served at once

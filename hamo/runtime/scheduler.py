@@ -88,6 +88,7 @@ class Scheduler:
         self._caps: dict[Pool[Any], int] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self.busy_seconds: dict[str, float] = defaultdict(float)  # by role, times devices
+        self.lease_seconds: dict[str, float] = defaultdict(float)  # by role, times leases
 
     @asynccontextmanager
     async def lease(self, pool: Pool[W], urgent: bool) -> AsyncIterator[W]:
@@ -226,6 +227,7 @@ class Scheduler:
         now = time.monotonic()
         if member.leases and member.pool.devices:
             self.busy_seconds[member.pool.role] += (now - member.since) * member.pool.devices
+            self.lease_seconds[member.pool.role] += (now - member.since) * member.leases
         member.leases += change
         member.since = now
         if not member.leases:

@@ -34,7 +34,7 @@ LIMITS = (
 def make_plan(study: Study, out: str) -> dict[str, Any]:
     store, arms = Store(out_folder(out) / STORE), {arm.name: arm.settings for arm in study.arms}
     gpus, why = _gpus(study)
-    rates = Rates(store, gpus > 0)
+    rates = Rates(store, gpus > 0, study.settings.resources)
     jobs: dict[str, Job] = {}
     seconds: dict[str, float] = {}
     used: dict[str, list[str]] = {name: [] for name in arms}

@@ -3,7 +3,6 @@
 import json
 import re
 import uuid
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -11,29 +10,39 @@ from functools import cache
 from pathlib import Path
 
 from hamo.core.errors import InputError
-from hamo.runtime.resources import Effort
+from hamo.runtime.resources import Effort, ResourceSettings
+from hamo.steps.forecast import size_of
 from hamo.steps.settings import Settings
 from hamo.store.store import Store, publish
 from hamo.sweep.checkpoints import cached, local_folder
 
 UNKNOWN_PARAMETERS = 8e9
 LARGEST_ON_CPU = 1e9  # parameters; a larger model is planned for GPUs
-GENERATED = 10  # encoded tokens that take as long as one generated token
 LATEST = 20  # measurements that count
 START_S = 60
+ROLES = {"train": ("tokens_trained",), "engine": ("tokens_encoded", "tokens_generated")}
 
 
 @dataclass(frozen=True)
 class Device:
-    """Assumed operations per second. Training takes four per token and parameter, and encoding two."""
+    """Assumed operations per second. Training takes four per token and parameter, and encoding two.
+
+    A decoding pass takes as long as encoding `per_pass` tokens, and `per_episode` more for each episode in it.
+    """
 
     name: str
     train: float
     encode: float
+    per_pass: float
+    per_episode: float
+
+    def generated(self, batch: float) -> float:
+        """What a generated token costs, in encoded ones."""
+        return self.per_episode + self.per_pass / max(batch, 1)
 
 
-GPU = Device("an A800, of whose 312 TFLOP/s training uses 35% and inference 25%", 0.35 * 312e12, 0.25 * 312e12)
-CPU = Device("two CPU cores, at 0.15 TFLOP/s", 0.15e12, 0.15e12)
+GPU = Device("an A800, of whose 312 TFLOP/s training uses 35% and encoding 25%", 0.35 * 312e12, 0.25 * 312e12, 70, 4)
+CPU = Device("two CPU cores", 0.1e12, 0.18e12, 30, 8)
 
 
 @dataclass(frozen=True)
@@ -65,26 +74,29 @@ def measure(store: Store, arms: Sequence[Settings], gpus: int, wall: float, whol
     setups = {_setup(settings, gpus > 0) for settings in arms}
     if len(setups) > 1 or any(settings.cards.model not in (None, settings.model) for settings in arms):
         return
+    generated = (GPU if gpus else CPU).generated
     seconds, tokens, busy = {}, {}, 0.0
-    for role, total in _tokens(whole).items():
-        skipped = warm_up if _tokens(warm_up)[role] < total else Effort()
-        seconds[role] = whole.seconds.get(role, 0) - skipped.seconds.get(role, 0)
-        tokens[role] = total - _tokens(skipped)[role]
+    for role, counts in ROLES.items():
+        steady = _since(whole, warm_up) if any(_since(whole, warm_up).tokens.get(name) for name in counts) else whole
+        seconds[role] = steady.seconds.get(role, 0)
+        weights = {"tokens_generated": generated(steady.request_seconds / (steady.seconds.get("engine") or 1))}
+        tokens[role], total = (
+            sum(e.tokens.get(name, 0) * weights.get(name, 1) for name in counts) for e in (steady, whole)
+        )
         busy += total and seconds[role] * total / tokens[role]
     measurement = Measurement(setups.pop(), seconds, tokens, max(wall - busy / max(gpus, 1), 0))
     publish(store.root / "rates" / f"{uuid.uuid4().hex}.json", json.dumps(asdict(measurement)).encode())
 
 
-def _tokens(effort: Effort) -> dict[str, int]:
-    counts = Counter(effort.tokens)
-    return {
-        "train": counts["tokens_trained"],
-        "engine": counts["tokens_encoded"] + GENERATED * counts["tokens_generated"],
-    }
+def _since(now: Effort, then: Effort) -> Effort:
+    seconds = {role: amount - then.seconds.get(role, 0) for role, amount in now.seconds.items()}
+    tokens = {name: count - then.tokens.get(name, 0) for name, count in now.tokens.items()}
+    return Effort(seconds, tokens, now.request_seconds - then.request_seconds)
 
 
 class Rates:
-    def __init__(self, store: Store, on_gpu: bool) -> None:
+    def __init__(self, store: Store, on_gpu: bool, resources: ResourceSettings) -> None:
+        self._most_episodes = resources.most_episodes(on_gpu)
         self._on_gpu = on_gpu
         self._measured = list(_measurements(store))
 
@@ -98,10 +110,12 @@ class Rates:
                 per_token[role] = sum(run.seconds[role] for run in timed) / sum(run.tokens[role] for run in timed)
             source = f"measured in {len(timed)} earlier run{'s' * (len(timed) > 1)}" if timed else "assumed"
             bases.append(f"{doing} {1 / per_token[role]:,.0f} tokens a second ({source})")
-        basis = f"{setup} {' and '.join(bases)}. A generated token is taken to cost {GENERATED} encoded ones."
+        episodes = sum(size_of(settings, domain, settings.eval.split).tasks for domain in settings.stream)
+        generated = device.generated(min(episodes * settings.eval.repeats, self._most_episodes))
+        basis = f"{setup} {' and '.join(bases)}. A generated token is taken to cost {generated:.0f} encoded ones."
         if "assumed" in basis:
             basis += f" Assumed rates are for {size / 1e9:.3g} billion parameters on {device.name}."
-        prices = per_token["train"], per_token["engine"], GENERATED * per_token["engine"]
+        prices = per_token["train"], per_token["engine"], generated * per_token["engine"]
         seconds_per = dict(zip(("tokens_trained", "tokens_encoded", "tokens_generated"), prices, strict=True))
         whole = [run.idle for run in runs if all(run.tokens.values())]
         return Rate(seconds_per, min(whole, default=START_S), basis)

@@ -37,7 +37,7 @@ def describe_study(
     """
     on_gpu, digest = hardware.gpus > 0, cache(digest_of)
     max_rank = max(arm.settings.lora.rank for arm in ready.arms)
-    rates, arms = Rates(store, on_gpu), []
+    rates, arms = Rates(store, on_gpu, ready.settings.resources), []
     for arm in ready.arms:
         models = find_models(arm.settings, hardware, checkpoints, max_rank)
         served = models.backbone
