@@ -106,9 +106,10 @@ def _panels(count: int, columns: int, height: float, **sharing: Any) -> tuple[Fi
     return figure, axes[:count]
 
 
-def _brief(text: str, width: int = 40) -> str:
+def _brief(text: str, width: int = 40, lines: int = 2) -> str:
     text = "".join(sign if sign.isprintable() else " " for sign in text)
-    return textwrap.fill(text, width, max_lines=2, placeholder="\N{HORIZONTAL ELLIPSIS}")
+    text = text.replace(",", ", ") if len(text) > width else text  # an order breaks between its stages
+    return textwrap.fill(text, width, max_lines=lines, placeholder="\N{HORIZONTAL ELLIPSIS}")
 
 
 def _style(number: int) -> dict[str, Any]:
@@ -154,7 +155,7 @@ def _curves(arms: Sequence[ArmScores]) -> Figure:
                 panel.plot(arm.stages, _means(values), lw=2, ms=4, clip_on=False, **style)
     top = min(100, 10 + 1.05 * max(np.nanmax(arm.matrix, initial=0) for arm in arms))
     for panel, title in zip(axes, domains if by_domain else names, strict=True):
-        panel.set(title=_brief(title, 32), ylim=(0, top))
+        panel.set(title=_brief(title, 36 if by_domain else 26, lines=3), ylim=(0, top))
         panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     figure.supxlabel("stage", size=9)
     figure.supylabel("score", size=9)
@@ -201,12 +202,12 @@ def _forest(answer: Answer, arms: Sequence[ArmScores]) -> Figure:
 
 def _along(groups: Sequence[tuple[str, Sequence[ArmScores]]]) -> Figure:
     groups = [(setting, arms[:MOST_ARMS]) for setting, arms in groups[:MOST_PANELS]]
-    if wordy := any(len(arm.varied[setting]) > 14 or len(arms) > 12 for setting, arms in groups for arm in arms):
+    if wordy := any(len(arm.varied[setting]) > 14 for setting, arms in groups for arm in arms):
         figure, axes = _panels(len(groups), 1, 0.8 + 0.3 * max(len(arms) for _, arms in groups))
     else:
         figure, axes = _panels(len(groups), 3, 2.6, sharey=True)
     for panel, (setting, arms) in zip(axes, groups, strict=True):
-        numeric = not wordy and all(re.fullmatch(r"-?\d+(\.\d+)?(e-?\d+)?", arm.varied[setting]) for arm in arms)
+        numeric = all(re.fullmatch(r"-?\d+(\.\d+)?(e-?\d+)?", arm.varied[setting]) for arm in arms)
         arms = sorted(arms, key=lambda arm: float(arm.varied[setting])) if numeric else arms
         turn = slice(None, None, -1 if wordy else 1)  # long names go down the side
         means = []
@@ -217,7 +218,8 @@ def _along(groups: Sequence[tuple[str, Sequence[ArmScores]]]) -> Figure:
             panel.plot(*([at, at], estimate.interval or [np.nan] * 2)[turn], c=COLOURS[0])
         panel.plot(*(range(len(arms)), means)[turn], "o-" if numeric else "o", c=COLOURS[0])
         categories, scale = (panel.xaxis, panel.yaxis)[turn]
-        categories.set_ticks(range(len(arms)), [_brief(arm.varied[setting], 45) for arm in arms])
+        every = 1 if wordy or not numeric else math.ceil(len(arms) * min(len(groups), 3) / 18)
+        categories.set_ticks(range(0, len(arms), every), [_brief(arm.varied[setting], 45) for arm in arms[::every]])
         categories.set_label_text(setting)
         scale.set_label_text("final")
         panel.set(title=_brief(min((arm.name for arm in arms), key=len)))

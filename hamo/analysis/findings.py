@@ -74,7 +74,7 @@ def _contrasts(answer: Answer) -> Iterator[str]:
         relation = f"ends {side}" if contrast.settled else "is not shown to differ from"
         yield f"{contrast.arm} {relation} {contrast.reference} (exploratory): {_evidence(contrast)}"
     if len(final) > MOST:
-        yield f"In all, {sum(c.settled for c in final)} of {len(final)} arms differ from the reference in final score."
+        yield f"In all, {sum(c.settled for c in final)} of {len(final)} arms are shown to differ from the reference."
 
 
 def _evidence(contrast: Contrast) -> str:
@@ -84,11 +84,13 @@ def _evidence(contrast: Contrast) -> str:
     if difference.error is None:
         why = "from one seed" if difference.n == 1 else f"in all {difference.n} seeds, which allows no test"
         return f"{say.number(difference.mean, signed=True)} points {why}."
-    p = say.probability(contrast.p_holm)
-    text = f"{say.estimated(difference, signed=True)} over {difference.n} seeds, Holm p {'' if '<' in p else '= '}{p}."
+    text = f"{say.estimated(difference, signed=True)} over {difference.n} seeds, Holm {say.p_value(contrast.p_holm)}."
     if contrast.seeds_needed:
         needed = "about " * (contrast.seeds_needed <= MOST_SEEDS) + say.seeds_needed(contrast.seeds_needed)
-        text += f" That can detect {say.number(difference.detectable)} points; a new study would need {needed} seeds."
+        text += (
+            f" Uncorrected, these seeds can detect {say.number(difference.detectable)} points."
+            f" To settle it, a new study needs {needed} seeds."
+        )
     return text
 
 
@@ -108,5 +110,5 @@ def _reference(answer: Answer) -> Iterator[str]:
         means, matters = group.final.mean(axis=0), (group.p or 0) < ALPHA
         yield (
             f"Order {'matters' if matters else 'is not shown to matter'} (exploratory): {len(means)} orders of "
-            f"{group.arms[0].name} end between {means.min():.1f} and {means.max():.1f}, p {say.probability(group.p)}."
+            f"{group.arms[0].name} end between {means.min():.1f} and {means.max():.1f}, {say.p_value(group.p)}."
         )

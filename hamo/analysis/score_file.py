@@ -8,6 +8,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice, product
 from pathlib import Path
 from typing import NoReturn
@@ -145,19 +146,24 @@ def _number(text: str) -> float:
     return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) else math.nan
 
 
+@lru_cache(maxsize=MAX_ARMS)
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+
+
 def _respell(rows: Sequence[Row]) -> None:
-    """Names that differ only in letter case are one, except arms that both have a score in the same place."""
+    """Names that differ only in case or a final stop are one, except arms that have a score in the same place."""
     domains: dict[str, str] = {}
     arms: dict[str, str] = {}
     places: dict[object, str] = {}
     distinct = set()
     for row in rows:
-        row.domain = domains.setdefault(row.domain.casefold(), row.domain)
-        if places.setdefault((row.arm.casefold(), row.seed, row.stage, row.domain), row.arm) != row.arm:
-            distinct.add(row.arm.casefold())
+        row.domain = domains.setdefault(_folded(row.domain), row.domain)
+        if places.setdefault((_folded(row.arm), row.seed, row.stage, row.domain), row.arm) != row.arm:
+            distinct.add(_folded(row.arm))
     for row in rows:
-        if row.arm.casefold() not in distinct:
-            row.arm = arms.setdefault(row.arm.casefold(), row.arm)
+        if _folded(row.arm) not in distinct:
+            row.arm = arms.setdefault(_folded(row.arm), row.arm)
 
 
 def _refuse_duplicates(path: Path, rows: Sequence[Row]) -> None:
@@ -211,6 +217,8 @@ def _remarks(rows: Sequence[Row], scores: Scores, reference: str | None) -> Iter
             yield f"{arm.name} has no final score: no seed has every domain at stage {arm.stages[-1]}."
         if len({tuple(map(str.casefold, order[1:])) for order in arm.trained if all(order[1:])}) > 1:
             yield f"{arm.name}: its seeds differ in order, so its curves mix orders and its seed variance holds theirs."
+        if len(arm.domains) > 1 and (strays := {name for seed in range(len(arm.matrix)) for name in arm.strays(seed)}):
+            yield f"{arm.name} gets no forgetting or transfer where it trained {min(strays)!r}, which names no domain."
     if len({row.domain for row in rows}) > 1 and "learning" not in scores.metrics:
         yield "There is no forgetting or transfer without a column `trained` that names each stage's domain."
 

@@ -48,14 +48,30 @@ class ArmScores:
         names = enumerate(self.trained[seed])
         return [at for at, name in names if at and stage.fullmatch(name) and name.casefold() not in others]
 
+    def strays(self, seed: int) -> list[str]:
+        """Stages that name no domain, while some domain seems untaught: one may be the other, spelt differently."""
+        taught = [self.taught_at(seed, domain) for domain in self.domains]
+        named = {0}.union(*taught)
+        return [] if all(taught) else [name for at, name in enumerate(self.trained[seed]) if name and at not in named]
+
+    def _known(self, seed: int) -> bool:
+        """A stage of unknown content might have taught any domain."""
+        return all(self.trained[seed][1:]) and not self.strays(seed)
+
     def unseen(self, position: int, domain: str) -> bool:
         """Whether no seed is known to have been taught the domain by then."""
-        known = [seed for seed, order in enumerate(self.trained) if all(order[1:])]
-        return bool(known) and not any(at <= position for seed in known for at in self.taught_at(seed, domain))
+        known = self._first_taught.get(domain)
+        return known is not None and position < known
+
+    @cached_property
+    def _first_taught(self) -> dict[str, int]:
+        seeds = [seed for seed in range(len(self.matrix)) if self._known(seed)]
+        never = len(self.stages)
+        return {d: min([never, *(at for s in seeds for at in self.taught_at(s, d))]) for d in self.domains if seeds}
 
     def _transfer(self, seed: int) -> dict[str, list[float]]:
         terms: dict[str, list[float]] = {name: [] for name in TRANSFER}
-        if not all(self.trained[seed][1:]):  # a stage of unknown content might have taught any domain
+        if not self._known(seed):
             return terms
         for domain, curve in zip(self.domains, self.matrix[seed].T, strict=True):
             if not (taught := self.taught_at(seed, domain)):

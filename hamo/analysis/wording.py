@@ -36,6 +36,10 @@ def probability(p: float | None) -> str:
     return ABSENT if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
+def p_value(p: float | None) -> str:
+    return f"p = {probability(p)}".replace("= <", "< ")
+
+
 def seeds_needed(seeds: int | None) -> str:
     return ABSENT if seeds is None else f"over {MOST_SEEDS:,}" if seeds > MOST_SEEDS else str(seeds)
 

@@ -55,6 +55,7 @@ SAVED = {
     "further columns": text([[n, *row, "x", ""] for n, row in enumerate(ROWS)], ["", *HEADER, "note", ""]),
     "whole numbers as floats, and percent": text([[a, f"{s}.0", f"{t}.0", *r, f"{v}%"] for a, s, t, *r, v in ROWS]),
     "mixed letter case": text([*ROWS[:-4], *([str(cell).upper() for cell in row] for row in ROWS[-4:])]),
+    "a stray full stop": text([*ROWS[:-1], [f"{ROWS[-1][0]}.", *ROWS[-1][1:]]]),
     "other row order": text([*ROWS[:2], *rng.sample(ROWS[2:], len(ROWS) - 2)]),
 }
 
@@ -113,3 +114,8 @@ def test_the_command_writes_scipys_contrasts_straight_into_its_folder(tmp_path):
     assert "cannot write" in hamo("report", table, "--out", table, status=2)
     assert "would replace" in hamo("report", table.rename(tmp_path / "metrics.csv"), "--out", tmp_path, status=2)
     assert not (tmp_path / "no").exists()
+
+
+def test_a_stage_that_names_no_domain_gives_no_transfer_from_the_other_domains_alone(read):
+    scores, remarks = read(text().replace(",1,sci,", ",1,science,"))
+    assert "learning" not in scores.metrics and "trained 'science', which names no domain" in remarks[1]
