@@ -52,7 +52,8 @@ def make_study(folder, arms=40, seeds=5, tasks=417, turns=20):
     cards, ease = [text(120) for _ in range(tasks)], [rng.gauss(0, 15) for _ in range(tasks)]
     prices = {"tokens_trained": 3e-4, "tokens_encoded": 2e-4, "tokens_generated": 2e-3}
     records = [
-        ArmRecord(a.name, asdict(a.settings), {}, {k: show(v) for k, v in a.varied.items()}, prices) for a in arms
+        ArmRecord(a.name, asdict(a.settings), {}, {k: show(v) for k, v in a.varied.items()}, a.settings.order, prices)
+        for a in arms
     ]
 
     def evaluation(arm, stage, domain, luck):
@@ -76,7 +77,7 @@ def make_study(folder, arms=40, seeds=5, tasks=417, turns=20):
     provenance = {"started": "never", "rates": "made up", "costs": {}, "hardware": {}, "models": {}, "versions": {}}
     provenance["study"] = {"wandb": {}}
     study = StudyRecord(folder.name, "hamo", tuple(range(seeds)), tuple(records), (), 3.0, False, (), provenance)
-    archive.declare(study.declaration())
+    archive.declare(study)
     archive.save_study(study)
 
 

@@ -53,7 +53,7 @@ def false_contrast(rng, seeds):
 def false_verdict(rng, seeds, effect, wrong):
     scores = study(rng, seeds, [effect] * 4)
     claims = [Claim(arm, "0", "final", "higher", 3) for arm in "1234"]
-    return any(ruling.verdict in wrong for ruling in judge(claims, scores, scores.seeds))
+    return any(ruling.verdict in wrong for ruling in judge(claims, scores, declared=True))
 
 
 def power(rng, seeds):

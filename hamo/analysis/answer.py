@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from hamo.analysis.changes import changes
 from hamo.analysis.contrasts import Contrast, Ruling, against_reference, judge
 from hamo.analysis.gathered import Gathered
 from hamo.analysis.published import Comparison, compare
@@ -65,35 +66,35 @@ def answer_scores(name: str, scores: Scores, margin: float, remarks: Sequence[st
         if len(group.final) > 1 and (components := decompose(group.final[:, :, None, None]))
     ]
     contrasts = against_reference(scores, margin)
+    notes = [*remarks]
     if unpaired := list(dict.fromkeys(c.arm for c in contrasts if not c.difference.paired)):
-        remarks = [
-            *remarks,
-            f"Compared by Welch's test, for want of seeds shared with the reference: {', '.join(unpaired)}.",
-        ]
-    return Answer(name, scores, margin, remarks, contrasts, orders, variance)
+        notes.append(f"For want of shared seeds, these are compared unpaired, by Welch's test: {', '.join(unpaired)}.")
+    for contrast in (c for c in contrasts if c.unlike):
+        notes.append(f"{contrast.arm} is not measured as the reference is ({', '.join(contrast.unlike)}).")
+    return Answer(name, scores, margin, list(dict.fromkeys(notes)), contrasts, orders, variance)
 
 
 def answer_study(gathered: Gathered) -> Answer:
     study, scores = gathered.study, gathered.scores()
-    answer = answer_scores(study.name, scores, study.margin, list(dict.fromkeys(study_remarks(gathered))))
-    first, now = gathered.archive.declared(), study.declaration()
-    standing = first.standing(now)
-    rulings = judge(standing, scores, first.seeds, declared=len(first.claims))
-    more_seeds = not set(now.seeds) <= set(first.seeds)
-    rulings += judge([claim for claim in now.claims if more_seeds or claim not in standing], scores, now.seeds)
+    answer = answer_scores(study.name, scores, study.margin, list(study_remarks(gathered)))
+    first = gathered.first
+    same_seeds = set(study.seeds) <= set(first.seeds)
+    standing = [claim for claim in first.claims if same_seeds and {claim.arm, claim.reference} <= gathered.unaltered]
+    rulings = judge(first.claims, gathered.declared_scores(), declared=True)
+    rulings += [ruling for ruling in judge(study.claims, scores, declared=False) if ruling.claim not in standing]
     return replace(
         answer,
         study=gathered,
         variance=list(_decompositions(gathered, answer)),
         rulings=rulings,
-        changes=list(first.changes(now)),
+        changes=list(changes(first, study)),
         published=list(compare(gathered.arms, scores)) if study.paper else [],
         new_tasks=dict(_new_tasks(gathered)),
     )
 
 
 def _decompositions(gathered: Gathered, answer: Answer) -> Iterator[Decomposition]:
-    groups = [tuple(arm.name for arm in group.arms) for group in answer.orders]
+    groups = [tuple(arm.name for arm in group.arms) for group in answer.orders if len(group.final) > 1]
     grouped = {name for group in groups for name in group}
     groups += [(name,) for name in gathered.arms if name not in grouped]
     for arms in sorted(groups, key=lambda arms: answer.scores.reference not in arms):

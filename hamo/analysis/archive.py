@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
-from hamo.analysis.claims import Claim, Declaration
+from hamo.analysis.claims import Claim
 from hamo.analysis.episodes import EPISODE, conduct, episode_table
 from hamo.analysis.results import Failure, TrialResult, show
 from hamo.core.errors import InputError, StoreError
@@ -39,6 +39,7 @@ class ArmRecord:
     settings: dict[str, Any]
     sources: dict[str, str]
     varied: dict[str, str]
+    taught: tuple[str, ...]  # by each stage from 1
     seconds_per: dict[str, float]
 
     @cached_property
@@ -47,18 +48,18 @@ class ArmRecord:
 
     @cached_property
     def protocol(self) -> str:
-        return fingerprint(self.settings, self.sources)
+        return fingerprint(self.essentials)
 
-    @property
+    @cached_property
     def essentials(self) -> dict[str, str]:
-        """All that its scores depend on, in brief. Files count by their content, wherever they are."""
+        """All that its scores depend on. Files count by their content, wherever they are."""
         idle = (".trajectories", "agent_tuning.chat", "eval.ceiling")
         return {key: show(v, brief=True) for key, v in self.dotted.items() if not key.endswith(idle)} | self.sources
 
 
 @dataclass(frozen=True)
 class StudyRecord:
-    """The study as its latest run had it."""
+    """The study as one launch had it."""
 
     name: str
     reference: str
@@ -70,9 +71,6 @@ class StudyRecord:
     remarks: tuple[str, ...]
     provenance: dict[str, Any]
     format: int = FORMAT
-
-    def declaration(self, date: str = "", stored: int = 0) -> Declaration:
-        return Declaration(date, self.claims, self.seeds, {arm.name: arm.essentials for arm in self.arms}, stored)
 
 
 @dataclass(frozen=True)
@@ -132,19 +130,18 @@ class Archive:
         publish(self.folder / "study.json", _codec(StudyRecord).dump_json(study, indent=1), replace=True)
 
     def study(self) -> StudyRecord:
-        if not (file := self.folder / "study.json").exists():
+        if not (self.folder / "study.json").exists():
             raise InputError(f"There is no study in {self.folder}. Run it first, or give the --out that it ran with.")
-        study = self._read(file, StudyRecord)
-        if study.format != FORMAT:
-            raise InputError(f"{file} has format {study.format}, but this release reads {FORMAT}. Upgrade hamo.")
-        return study
+        return self._study("study.json")
 
-    def declare(self, declaration: Declaration) -> None:
-        """Only a study's first declaration is kept."""
-        publish(self.folder / "declared.json", _codec(Declaration).dump_json(declaration, indent=1))
+    def declare(self, study: StudyRecord) -> None:
+        """The first declaration stands, unless that launch never scored more than the untrained model."""
+        file = self.folder / "declared.json"
+        if not file.exists() or not self._has_results(self.declared()):
+            publish(file, _codec(StudyRecord).dump_json(study, indent=1), replace=True)
 
-    def declared(self) -> Declaration:
-        return self._read(self.folder / "declared.json", Declaration)
+    def declared(self) -> StudyRecord:
+        return self._study("declared.json")
 
     def save_pulse(self, pulse: Pulse) -> None:
         publish(self.folder / "progress.json", _codec(Pulse).dump_json(pulse), replace=True)
@@ -188,6 +185,16 @@ class Archive:
     def open(self, arm: ArmRecord, seed: int) -> "TrialFile":
         return TrialFile(self.file(arm, seed), TrialRecord(arm.name, seed))
 
+    def _study(self, name: str) -> StudyRecord:
+        if (study := self._read(self.folder / name, StudyRecord)).format != FORMAT:
+            raise InputError(f"{self.folder} has format {study.format}, but this release reads {FORMAT}. Upgrade hamo.")
+        return study
+
+    def _has_results(self, study: StudyRecord) -> bool:
+        learning = [arm for arm in study.arms if arm.settings["method"] != "base"] or study.arms
+        trials = (self.open(arm, seed).record for seed in study.seeds for arm in learning)
+        return any(evaluation.stage for trial in trials for evaluation in trial.evaluations)
+
     def _intact(self, arm: ArmRecord, seed: int, digest: str) -> bool:
         try:
             return self.open(arm, seed).record.digest == digest
@@ -220,8 +227,11 @@ class TrialFile:
         return json.loads(self._file.metadata.metadata[b"costs"]) if self._file else {}
 
     def episodes(self, evaluations: Iterable[Scored], columns: Sequence[str] | None = None) -> pa.Table:
-        """Evaluations only accumulate, so those of an earlier version are still there."""
-        groups = [self.record.evaluations.index(evaluation) for evaluation in evaluations]
+        """The evaluations may come from the record of an earlier version."""
+        try:
+            groups = [self.record.evaluations.index(evaluation) for evaluation in evaluations]
+        except ValueError:
+            raise StoreError(f"A trial of {self.record.arm} restarted while it was being read. Try again.") from None
         return self._file.read_row_groups(groups, columns, use_threads=False)
 
 

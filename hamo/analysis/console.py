@@ -15,7 +15,7 @@ EARLIER = 10  # stages shown before the last
 
 def print_answer(answer: Answer, console: Console) -> None:
     print_table(_table(answer), console)
-    for line in (*findings(answer), *answer.changes, *answer.remarks):
+    for line in dict.fromkeys([*findings(answer), *answer.changes, *answer.remarks]):
         console.print(Text(line), soft_wrap=True)
 
 

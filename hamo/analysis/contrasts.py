@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from hamo.analysis.claims import Claim
-from hamo.analysis.scores import Scores, Seed
+from hamo.analysis.scores import Scores
 from hamo.analysis.statistics import ALPHA, Estimate, holm, sign_flip
 
 Verdict = Literal["supported", "contradicted", "equivalent", "undecided"]
@@ -15,7 +15,7 @@ Verdict = Literal["supported", "contradicted", "equivalent", "undecided"]
 
 @dataclass(frozen=True)
 class Contrast:
-    """`seeds_needed` is set while the contrast is open."""
+    """`seeds_needed` is set while the contrast is open. `unlike` names settings that measure the arms differently."""
 
     metric: str
     arm: str
@@ -23,7 +23,9 @@ class Contrast:
     difference: Estimate
     p: float | None
     p_holm: float | None
+    family: int
     seeds_needed: int | None
+    unlike: tuple[str, ...]
 
     @property
     def settled(self) -> bool:
@@ -51,19 +53,19 @@ def against_reference(scores: Scores, margin: float) -> list[Contrast]:
         values = [difference.p_beyond() for difference in differences.values()]
         family = sum(p is not None for p in values)
         for (arm, difference), p, p_holm in zip(differences.items(), values, holm(values), strict=True):
-            needed = None if _below(p_holm) else difference.seeds_needed(max(abs(difference.mean or 0), margin), family)
-            contrasts.append(Contrast(metric, arm, scores.reference, difference, p, p_holm, needed))
+            settled = _below(p_holm) or inside(difference, margin)
+            needed = None if settled else difference.seeds_needed(max(abs(difference.mean or 0), margin), family)
+            unlike = scores.unlike(arm, scores.reference)
+            contrasts.append(Contrast(metric, arm, scores.reference, difference, p, p_holm, family, needed, unlike))
     return contrasts
 
 
-def judge(claims: Sequence[Claim], scores: Scores, seeds: Sequence[Seed], declared: int = 0) -> list[Ruling]:
-    """Verdicts from the given seeds alone. The claims are one family, of `declared` claims if they were declared."""
-    used = np.array([seed in seeds for seed in scores.seeds])
-    nothing = np.full(len(used), np.nan)
+def judge(claims: Sequence[Claim], scores: Scores, declared: bool) -> list[Ruling]:
+    """The claims are one family."""
+    nothing = np.full(len(scores.seeds), np.nan)
     pairs = [scores.pair(claim.metric, claim.arm, claim.reference) or (nothing, nothing) for claim in claims]
-    pairs = [(ours[used], theirs[used]) for ours, theirs in pairs]
     differences = [Estimate.between(*pair) for pair in pairs]
-    family = declared or len(claims)
+    family = len(claims)
     # Two arms are unlike only if they differ by more than the margin. A direction needs no more than a difference.
     beyond = [d.p_beyond(c.margin if c.expect == "same" else 0) for c, d in zip(claims, differences, strict=True)]
     within = holm([d.p_within(c.margin) for c, d in zip(claims, differences, strict=True)], family)
@@ -80,10 +82,16 @@ def judge(claims: Sequence[Claim], scores: Scores, seeds: Sequence[Seed], declar
             verdict = "supported" if claim.expect == ("higher" if mean > 0 else "lower") else "contradicted"
         gap = abs(abs(mean) - claim.margin) if claim.expect == "same" else max(abs(mean), claim.margin)
         needed = difference.seeds_needed(gap, family) if verdict == "undecided" else None
-        standing = "exploratory" if not declared else "declared" if difference.n == len(seeds) else "provisional"
-        contrast = Contrast(claim.metric, claim.arm, claim.reference, difference, p, p_holm, needed)
+        needed = needed and max(needed, difference.n + 1)
+        standing = "exploratory" if not declared else "declared" if difference.n == len(scores.seeds) else "provisional"
+        unlike = scores.unlike(claim.arm, claim.reference)
+        contrast = Contrast(claim.metric, claim.arm, claim.reference, difference, p, p_holm, family, needed, unlike)
         rulings.append(Ruling(claim, contrast, p_within, sign_flip(ours - theirs), verdict, standing))
     return rulings
+
+
+def inside(difference: Estimate, margin: float) -> bool:
+    return difference.interval is not None and max(map(abs, difference.interval)) < margin
 
 
 def _below(p: float | None) -> bool:

@@ -23,7 +23,6 @@ from hamo.analysis.tables import CONDUCT, device_seconds, group_name
 
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999", "#F0E442")
 MARKERS = "os^Dv<>PX"
-FIGURES = ("curves", "matrix", "contrasts", "orders", "ablations", "variance", "anchors", "cost", "conduct")
 HEAT, DARK = "cividis", 55  # below that score, text on it is white
 TELLING: Sequence[str] = ("final", "learning", "forgetting", "average")  # metrics for the forest plot
 WIDTH = 9.0  # inches
@@ -88,7 +87,7 @@ def _figures(answer: Answer, arms: Sequence[ArmScores]) -> Iterator[tuple[str, s
         names = [arm.name for arm in arms]
         if curves := _coverage_curves(answer.study):
             yield "anchors", "Cards covered as anchors are picked. Dots are the knees.", _coverage(curves)
-        yield "cost", "Estimated device time for all seeds.", _cost(answer.study, names)
+        yield "cost", "Estimated device time of the finished steps of all seeds.", _cost(answer.study, names)
         yield (
             "conduct",
             "From stage 1, since stage 0 is the untrained model in every arm.",
@@ -171,7 +170,9 @@ def _matrix(arms: Sequence[ArmScores]) -> Figure:
         for row, arm in enumerate(arms):
             if domain in arm.domains:
                 means[row, : len(arm.stages)] = _means(arm.matrix[..., arm.domains.index(domain)])
-        mesh = panel.pcolormesh(range(len(stages)), range(len(arms)), means, cmap=HEAT, vmin=0, vmax=100)
+        mesh = panel.pcolormesh(
+            *(np.arange(size + 1) - 0.5 for size in means.T.shape), means, cmap=HEAT, vmin=0, vmax=100
+        )
         panel.set(title=_brief(domain), xlabel="stage")
         every = math.ceil(len(stages) * len(domains) / 18)
         panel.set_xticks(range(0, len(stages), every), stages[::every])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hamo.analysis import wording as say
 from hamo.analysis.answer import Answer
-from hamo.analysis.contrasts import Contrast, Ruling
+from hamo.analysis.contrasts import Contrast, Ruling, inside
 from hamo.analysis.gathered import Gathered
 from hamo.analysis.published import FAR
 from hamo.analysis.statistics import ALPHA, MOST_SEEDS, Estimate
@@ -30,10 +30,14 @@ def _cautions(answer: Answer) -> Iterator[str]:
             f"Incomplete: {unfinished} of {say.counted(len(records), 'trial')} did not finish. "
             "Missing scores are left out, which can flatter an arm that fails often."
         )
-    elif (
-        not answer.study and len(counts := {Estimate.of(a.metrics["final"]).n for a in answer.scores.arms.values()}) > 1
-    ):
-        yield f"Arms have from {min(counts)} to {max(counts)} seeds with a final score. Missing scores are left out."
+    if len(counts := {Estimate.of(arm.metrics["final"]).n for arm in answer.scores.arms.values()}) > 1:
+        yield (
+            f"Arms have from {min(counts)} to {max(counts)} seeds with a final score. A difference uses the seeds that "
+            "both arms have, so it need not equal the gap between their means."
+        )
+    yield from () if answer.study else answer.remarks[:MOST]
+    if answer.study and answer.study.first.claims and (stored := answer.study.first.provenance["stored_trials"]):
+        yield f"Claims were declared with {say.counted(stored, 'trial')} already stored, perhaps with known scores."
     if len(answer.scores.seeds) == 1:
         yield "There is one seed, so there is no interval or test, and any difference may be luck."
     if answer.changes:
@@ -72,12 +76,19 @@ def _contrasts(answer: Answer) -> Iterator[str]:
     for contrast in sorted(final, key=lambda c: (not c.settled, -abs(c.difference.mean or 0)))[:MOST]:
         side = "above" if (contrast.difference.mean or 0) > 0 else "below"
         relation = f"ends {side}" if contrast.settled else "is not shown to differ from"
+        if not contrast.settled and inside(contrast.difference, answer.margin):
+            relation = f"ends within {answer.margin:g} points of"
         yield f"{contrast.arm} {relation} {contrast.reference} (exploratory): {_evidence(contrast)}"
     if len(final) > MOST:
         yield f"In all, {sum(c.settled for c in final)} of {len(final)} arms are shown to differ from the reference."
 
 
 def _evidence(contrast: Contrast) -> str:
+    unlike = f" The two are not measured alike ({', '.join(contrast.unlike)})." if contrast.unlike else ""
+    return _difference(contrast) + unlike
+
+
+def _difference(contrast: Contrast) -> str:
     difference = contrast.difference
     if difference.mean is None:
         return "unknown, since no seed has both scores."
@@ -88,7 +99,7 @@ def _evidence(contrast: Contrast) -> str:
     if contrast.seeds_needed:
         needed = "about " * (contrast.seeds_needed <= MOST_SEEDS) + say.seeds_needed(contrast.seeds_needed)
         text += (
-            f" Uncorrected, these seeds can detect {say.number(difference.detectable)} points."
+            f" These seeds can detect {say.number(difference.detectable(contrast.family))} points."
             f" To settle it, a new study needs {needed} seeds."
         )
     return text
@@ -98,11 +109,11 @@ def _reference(answer: Answer) -> Iterator[str]:
     arm = answer.scores.arms[answer.scores.reference]
     if (final := Estimate.of(arm.metrics["final"])).n:
         start, transfer = (
-            Estimate.of(arm.matrix[:, 0].mean(axis=1)),
+            Estimate.of(arm.matrix[arm.metrics["final"] >= 0, 0].mean(axis=1)),
             Estimate.of(arm.metrics.get("backward_transfer", ())),
         )
-        text = f"{arm.name} ends at {say.estimated(final)}"
-        text += f", from {say.number(start.mean)} untrained." if start.n and len(arm.stages) > 1 else "."
+        text = f"{arm.name} ends at {say.estimated(final, len(arm.matrix))}"
+        text += f", from {say.number(start.mean)} untrained." if start.n == final.n and len(arm.stages) > 1 else "."
         if transfer.n:
             text += f" Its earlier domains move by {say.estimated(transfer, signed=True)} after they are taught."
         yield text

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hamo.analysis.archive import Archive, ArmRecord, Scored, TrialFile, TrialRecord
+from hamo.analysis.changes import altered
 from hamo.analysis.scores import ArmScores, Scores
 from hamo.analysis.statistics import Floats
 from hamo.core.records import Ending
@@ -48,6 +50,7 @@ class Gathered:
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
         self.study = archive.study()
+        self.first = archive.declared()
         self.arms = {arm.name: arm for arm in self.study.arms}
         self.trials: dict[str, list[TrialRecord]] = {name: [] for name in self.arms}
         self.plays: dict[Place, Plays] = {}
@@ -83,8 +86,22 @@ class Gathered:
         return counts
 
     def scores(self) -> Scores:
-        arms = {arm.name: self._arm_scores(arm) for arm in self.study.arms}
+        arms = {arm.name: _arm_scores(arm, self.trials[arm.name]) for arm in self.study.arms}
         return Scores(arms, self.study.seeds, self.study.reference)
+
+    def declared_scores(self) -> Scores:
+        """Of the arms in the first launch's claims, with its seeds and settings, whatever has become of them since."""
+        claimed = {name for claim in self.first.claims for name in (claim.arm, claim.reference)}
+        arms = {}
+        for old in (arm for arm in self.first.arms if arm.name in claimed):
+            arm = self.arms[old.name] if old.name in self.unaltered else old
+            arms[old.name] = _arm_scores(old, [self.archive.open(arm, seed).record for seed in self.first.seeds])
+        return Scores(arms, self.first.seeds, self.first.reference)
+
+    @cached_property
+    def unaltered(self) -> set[str]:
+        """The arms that are as they were at the first launch."""
+        return {old.name for old in self.first.arms if old.name in self.arms and not altered(old, self.arms[old.name])}
 
     def final(self, arms: Sequence[str], domain: str) -> tuple[Floats, Plays] | None:
         """`scores[seed, arm, task, repeat]` after the last stage, for the seeds in which all the arms have them.
@@ -97,14 +114,6 @@ class Gathered:
         if len(rows) < 2 or len({(plays.tasks, plays.scores.shape) for row in rows for plays in row}) > 1:
             return None
         return np.array([[plays.scores.T for plays in row] for row in rows]), rows[0][0]
-
-    def _arm_scores(self, arm: ArmRecord) -> ArmScores:
-        domains, trained = tuple(arm.settings["stream"]), ["", *arm.settings["order"]]
-        matrix = np.full((len(self.study.seeds), len(trained), len(domains)), np.nan)
-        for row, trial in zip(matrix, self.trials[arm.name], strict=True):
-            for evaluation in trial.evaluations:
-                row[evaluation.stage, domains.index(evaluation.domain)] = evaluation.score
-        return ArmScores(arm.name, tuple(range(len(trained))), domains, matrix, [trained] * len(matrix), arm.varied)
 
     def _read_plays(self, file: TrialFile) -> None:
         if not (trial := file.record).evaluations:
@@ -120,6 +129,15 @@ class Gathered:
             rows, (tasks, kinds) = slice(start, start := start + e.tasks * e.repeats), lists[e.domain]
             arrays = scores[rows].reshape(e.repeats, -1), endings[rows].reshape(e.repeats, -1)
             self.plays[Place(trial.arm, trial.seed, e.stage, e.domain)] = Plays(e, tasks, kinds, *arrays)
+
+
+def _arm_scores(arm: ArmRecord, trials: Sequence[TrialRecord]) -> ArmScores:
+    domains, trained = tuple(arm.settings["stream"]), ["", *arm.taught]
+    matrix = np.full((len(trials), len(trained), len(domains)), np.nan)
+    for row, trial in zip(matrix, trials, strict=True):
+        for evaluation in trial.evaluations:
+            row[evaluation.stage, domains.index(evaluation.domain)] = evaluation.score
+    return ArmScores(arm.name, tuple(range(len(trained))), domains, matrix, [trained] * len(matrix), arm.varied)
 
 
 def _total(steps: Mapping[str, Mapping[str, int]], weights: Mapping[str, float]) -> dict[str, float]:

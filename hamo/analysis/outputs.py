@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,52 +17,50 @@ import pyarrow.parquet as pq
 from hamo.analysis.answer import Answer
 from hamo.analysis.contrasts import Contrast
 from hamo.analysis.episodes import EPISODE
-from hamo.analysis.figures import FIGURES, Plot, plots
+from hamo.analysis.figures import Plot, plots
 from hamo.analysis.findings import findings
 from hamo.analysis.gathered import Gathered
 from hamo.analysis.page import render
 from hamo.analysis.statistics import Estimate
-from hamo.analysis.tables import TABLES, Table, tables
+from hamo.analysis.tables import Table, tables
+from hamo.core.errors import InputError
 from hamo.core.keys import fingerprint
 from hamo.store.store import drafting, publish
 
 CONTRAST = ("metric", "arm", "reference", "n", "difference", "low", "high", "p", "p_holm")
-SHEETS = ("contrasts.csv", "metrics.csv")
+LEDGER = ".hamo-outputs"  # the files that hamo wrote into the folder, which alone it may replace or delete
 
 
 def write_outputs(answer: Answer, folder: Path) -> tuple[Mapping[str, Table], Mapping[str, Plot]]:
-    """The numbers first, so that they are there whatever becomes of the figures."""
-
-    def write(name: str, content: str | bytes) -> None:
-        publish(folder / name, content.encode() if isinstance(content, str) else content, replace=True)
-
-    if answer.study:
-        write("scores.csv", _sheet(_score_rows(answer.study)))
-    write("contrasts.csv", _sheet([CONTRAST, *([_contrast(c)[key] for key in CONTRAST] for c in answer.contrasts)]))
-    write("metrics.csv", _sheet(_metric_rows(answer)))
-    write("summary.json", json.dumps(_summary(answer), indent=1))
+    ours = set(ledger.read_text().split()) if (ledger := folder / LEDGER).exists() else set()
+    contrasts = [CONTRAST, *([_contrast(c)[key] for key in CONTRAST] for c in answer.contrasts)]
+    numbers = {"contrasts.csv": _sheet(contrasts), "metrics.csv": _sheet(_metric_rows(answer))}
+    numbers["summary.json"] = json.dumps(_summary(answer), indent=1)
     with ThreadPoolExecutor(1) as beside:
-        episodes = [beside.submit(_write_episodes, answer.study, folder / "episodes.parquet")] if answer.study else []
+        episodes = None
+        if study := answer.study:  # its numbers come first, so that they are there whatever becomes of the figures
+            _write(folder, numbers | {"scores.csv": _sheet(_score_rows(study))})
+            episodes = beside.submit(_write_episodes, study, folder / "episodes.parquet")
         made, drawn = tables(answer), plots(answer)
-        current: dict[str, str | bytes] = {f"tables/{name}.md": table.markdown() for name, table in made.items()}
-        current |= {f"tables/{name}.tex": table.latex() for name, table in made.items()}
-        current |= {
-            f"figures/{name}.{kind}": plot.files[kind] for name, plot in drawn.items() for kind in ("svg", "pdf")
-        }
-        for name in _optional_files():
-            if name in current:
-                write(name, current[name])
-            else:
-                (folder / name).unlink(missing_ok=True)  # of an earlier state of the study
-        write("report.html", render(answer, made, drawn))
-        for writing in episodes:
-            writing.result()
+        files: dict[str, str | bytes] = {"report.html": render(answer, made, drawn), **({} if study else numbers)}
+        for table in made.values():
+            files |= {f"tables/{table.name}.md": table.markdown(), f"tables/{table.name}.tex": table.latex()}
+        files |= {f"figures/{plot.name}.{kind}": plot.files[kind] for plot in drawn.values() for kind in ("svg", "pdf")}
+        if not study and (theirs := [name for name in files if name not in ours and (folder / name).exists()]):
+            raise InputError(f"--out: this would replace {folder / theirs[0]}, which hamo did not write. Give another.")
+        _write(folder, {LEDGER: "\n".join(sorted({*ours, *files})), **files})
+        for stale in ours - files.keys():
+            if re.fullmatch(r"(tables|figures)/\w+\.\w+", stale):
+                (folder / stale).unlink(missing_ok=True)
+        _write(folder, {LEDGER: "\n".join(sorted(files))})
+        if episodes:
+            episodes.result()
     return made, drawn
 
 
-def _optional_files() -> Iterator[str]:
-    yield from (f"tables/{name}.{kind}" for name in TABLES for kind in ("md", "tex"))
-    yield from (f"figures/{name}.{kind}" for name in FIGURES for kind in ("svg", "pdf"))
+def _write(folder: Path, files: Mapping[str, str | bytes]) -> None:
+    for name, content in files.items():
+        publish(folder / name, content.encode() if isinstance(content, str) else content, replace=True)
 
 
 def _sheet(rows: Iterable[Sequence[object]]) -> str:
@@ -114,7 +113,8 @@ def _estimate(estimate: Estimate) -> dict[str, Any]:
 def _contrast(contrast: Contrast) -> dict[str, Any]:
     difference = contrast.difference
     numbers = {"n": difference.n, "difference": difference.mean, **difference.bounds}
-    return vars(contrast) | numbers | {key: getattr(difference, key) for key in ("paired", "deviation", "detectable")}
+    power = {"deviation": difference.deviation, "detectable": difference.detectable(contrast.family)}
+    return vars(contrast) | {"paired": difference.paired} | numbers | power
 
 
 def _summary(answer: Answer) -> dict[str, Any]:

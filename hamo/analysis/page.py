@@ -48,7 +48,7 @@ def render(answer: Answer, tables: Mapping[str, Table], plots: Mapping[str, Plot
         matrices={arm.name: _matrix(arm) for arm in arms if arm.matrix[0].size <= MOST_CELLS},
         metrics={name: meaning for name, meaning in METRICS.items() if name in answer.scores.metrics},
         unlike={differences: list(names) for differences, names in unlike.items() if differences},
-        declared=study and study.archive.declared(),
+        declared=study and study.first,
         provenance=study and dict(_provenance(study)),
         settings=study and study.arms[answer.scores.reference].essentials,
         episodes=viewer_data(study) if study and study.plays else None,

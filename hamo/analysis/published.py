@@ -12,7 +12,7 @@ from hamo.analysis.statistics import Estimate
 from hamo.steps.settings import Settings
 
 FAR = 10  # points between our untrained model and the paper's
-LARGEST = "Qwen3-8B"  # the backbone of all the paper's studies
+USUAL = "Qwen3-8B"  # whose scores stand in for a backbone that the paper did not use
 
 # Our reading of the paper: the defaults, with these. Settings of unused domains and methods do not count.
 PROTOCOL = dict(flatten(asdict(Settings()))) | {
@@ -38,6 +38,7 @@ class Comparison:
     ours: Estimate
     published: float
     source: str
+    model: str
     differences: tuple[str, ...]
 
     @property
@@ -47,7 +48,9 @@ class Comparison:
 
 def compare(arms: Mapping[str, ArmRecord], scores: Scores) -> Iterator[Comparison]:
     seen = set()
-    for row in csv.DictReader((files("hamo.analysis") / "published.csv").read_text().splitlines()):
+    rows = list(csv.DictReader((files("hamo.analysis") / "published.csv").read_text().splitlines()))
+    used = {(row["model"], row["order"]) for row in rows}
+    for row in rows:
         # Stage 0 is the same untrained model in every method and order.
         untrained = row["stage"] == "0"
         candidates = [
@@ -55,7 +58,7 @@ def compare(arms: Mapping[str, ArmRecord], scores: Scores) -> Iterator[Compariso
             for arm in arms.values()
             if row["domain"] in ("total", *arm.settings["stream"])
             if untrained or (arm.settings["method"], " ".join(arm.settings["order"])) == (row["method"], row["order"])
-            if row["model"] in (LARGEST, _backbone(arm))
+            if row["model"] == (_backbone(arm) if (_backbone(arm), " ".join(arm.settings["order"])) in used else USUAL)
             for differences in [tuple(_differences(arm, row["model"]))]
         ]
         if not candidates:
@@ -74,7 +77,9 @@ def compare(arms: Mapping[str, ArmRecord], scores: Scores) -> Iterator[Compariso
             ours = Estimate.of(
                 curves[:, 1:].mean(axis=1) if row["stage"] == "average" else curves[:, int(row["stage"])]
             )
-            yield Comparison(name, row["stage"], row["domain"], ours, float(row["score"]), row["source"], differences)
+            yield Comparison(
+                name, row["stage"], row["domain"], ours, float(row["score"]), row["source"], row["model"], differences
+            )
 
 
 def _backbone(arm: ArmRecord) -> str:

@@ -13,11 +13,6 @@ RULES = {
     "final": "an episode's last score, floored at zero",
     "last_nonnegative": "an episode's last non-negative score",
 }
-MEASURING = (
-    *("eval.score", "eval.split", "eval.max_turns", "data.eval_per_task", "data.seed"),
-    *("scienceworld.tasks", "scienceworld.splits", "scienceworld.simplifications", "alfworld.tasks", "alfworld.test"),
-    *("webshop.catalogue", "webshop.goals", "webshop.splits", "webshop.price_seed"),
-)
 
 
 def study_remarks(gathered: Gathered) -> Iterator[str]:
@@ -63,8 +58,6 @@ def _unlike(gathered: Gathered) -> Iterator[str]:
     for name, arm in gathered.arms.items():
         if set(arm.settings["stream"]) != set(reference.settings["stream"]):
             yield f"{name} has other domains than the reference, so the two are compared domain by domain only."
-        if unlike := [key for key in MEASURING if arm.dotted[key] != reference.dotted[key]]:
-            yield f"{name} is not measured as the reference is ({', '.join(unlike)}), and its contrasts include that."
 
 
 def _limits(trials: list[TrialRecord]) -> str:

@@ -2,11 +2,12 @@
 
 import csv
 import io
+import json
 import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice, product
@@ -14,7 +15,6 @@ from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
-from charset_normalizer import from_bytes
 
 from hamo.analysis.scores import ArmScores, Scores, Seed
 from hamo.core.errors import InputError
@@ -41,8 +41,8 @@ class Row:
 
 
 def read_scores(path: Path, reference: str | None, settings: Collection[str]) -> tuple[Scores, list[str]]:
-    """The scores, and remarks on them. Columns named in `settings` tell protocols apart; others are ignored."""
-    rows = list(_rows(path, settings))
+    """The scores, and remarks on them. Columns named in `settings` must be the same throughout an arm."""
+    rows = list(_rows(path))
     if all(math.isnan(row.score) for row in rows):
         raise InputError(f"{path} has no scores under its header.")
     _respell(rows)
@@ -66,28 +66,34 @@ def read_scores(path: Path, reference: str | None, settings: Collection[str]) ->
         shape: (tuple(sorted({0, *(r.stage for r in group)})), tuple(dict.fromkeys(r.domain for r in group)))
         for shape, group in shapes.items()
     }
-    arms = {name: _arm(path, own, seeds, *axes[_shape(own[0])]) for name, own in by_arm.items()}
+    varied = _settings(path, by_arm, settings)
+    arms = {name: _arm(path, own, seeds, *axes[_shape(own[0])], varied[name]) for name, own in by_arm.items()}
     chosen = [name for name in arms if name == reference] or [
         name for name in arms if reference is None or name.casefold() == reference.strip().casefold()
     ]
     if not chosen:
         raise InputError(f"--reference: {path} has no arm {reference!r}. Its arms are {', '.join(islice(arms, 40))}.")
-    scores = Scores(arms, seeds, chosen[0])
+    # Two arms with the same columns differ in something that is not listed, and so might any others.
+    kinds = {(tuple(arm.varied.values()), arm.matrix.tobytes()) for arm in arms.values()}
+    described = "method" in varied[chosen[0]] and len(kinds) == len({values for values, _ in kinds})
+    scores = Scores(arms, seeds, chosen[0], described)
     return scores, list(_remarks(rows, scores, reference))
 
 
-def _rows(path: Path, settings: Collection[str]) -> Iterator[Row]:
+def _rows(path: Path) -> Iterator[Row]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than a score table may be, which is {MAX_BYTES // 2**20} MB.")
-        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+        text = (content := path.read_bytes()).decode(json.detect_encoding(content))
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as CSV UTF-8.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    lines = io.StringIO(unicodedata.normalize("NFC", str(text or "")), newline=None).readlines()
+    lines = io.StringIO(unicodedata.normalize("NFC", text), newline=None).readlines()
     start, separator, header = _header(path, lines)
     if repeated := [name for name in (*NEEDED, "trained") if header.count(name) > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]}. Remove one.")
-    described = [name for name in header if name in settings]
+    described = [name for name in header if name and name not in (*NEEDED, "trained")]
     reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
@@ -183,26 +189,40 @@ def _shape(row: Row) -> tuple[str, ...]:
     return tuple(value for name, value in row.settings if name in SHAPING)
 
 
+def _settings(path: Path, by_arm: Mapping[str, Sequence[Row]], known: Collection[str]) -> dict[str, dict[str, str]]:
+    """Each arm's value in the further columns that describe whole arms."""
+    changing = set()
+    for first, *rows in by_arm.values():
+        for row in rows:
+            for (name, ours), (_, theirs) in zip(row.settings, first.settings, strict=True):
+                if ours.casefold() != theirs.casefold():
+                    changing.add(name)
+                    if name in known:
+                        problem = f"arm {row.arm!r} has {name} {ours!r}, but {theirs!r} on line {first.line}"
+                        _refuse(path, row.line, f"{problem}. Different protocols are not pooled: name them as two arms")
+    return {arm: {k: v for k, v in rows[0].settings if k not in changing} for arm, rows in by_arm.items()}
+
+
 def _arm(
-    path: Path, rows: Sequence[Row], seeds: Sequence[Seed], stages: tuple[int, ...], domains: tuple[str, ...]
+    path: Path,
+    rows: Sequence[Row],
+    seeds: Sequence[Seed],
+    stages: tuple[int, ...],
+    domains: tuple[str, ...],
+    varied: Mapping[str, str],
 ) -> ArmScores:
-    first = rows[0]
     matrix = np.full((len(seeds), len(stages), len(domains)), np.nan)
     trained = [[""] * len(stages) for _ in seeds]
     seed_at, stage_at = ({label: at for at, label in enumerate(axis)} for axis in (seeds, stages))
     for row in rows:
-        for (name, ours), (_, theirs) in zip(row.settings, first.settings, strict=True):
-            if ours.casefold() != theirs.casefold():
-                problem = f"arm {row.arm!r} has {name} {ours!r}, but {theirs!r} on line {first.line}"
-                _refuse(path, row.line, f"{problem}. Different protocols are not pooled: name them as two arms")
+        if row.stage == 0 and re.sub(r"-\d+$", "", row.trained.casefold()) in map(str.casefold, domains):
+            _refuse(path, row.line, f"stage 0 is the untrained model, but trained {row.trained!r}. Count stages from 1")
         seed, stage = seed_at[row.seed], stage_at[row.stage]
         matrix[seed, stage, domains.index(row.domain)] = row.score
         taught = trained[seed][stage] = trained[seed][stage] or row.trained
         if row.trained and row.trained.casefold() != taught.casefold():
             _refuse(path, row.line, f"this stage trained {row.trained!r}, but {taught!r} on an earlier line")
-    varied = dict(first.settings)
-    # Without a method's name, nothing says that two arms differ in their listed settings alone.
-    return ArmScores(first.arm, stages, domains, matrix, trained, varied if "method" in varied else {})
+    return ArmScores(rows[0].arm, stages, domains, matrix, trained, varied)
 
 
 def _remarks(rows: Sequence[Row], scores: Scores, reference: str | None) -> Iterator[str]:

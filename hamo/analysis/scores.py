@@ -12,6 +12,13 @@ from hamo.analysis.statistics import Floats
 
 Seed = int | str
 
+MEASURING = (
+    *("eval.score", "eval.split", "eval.max_turns", "data.eval_per_task", "data.seed", "split", "protocol"),
+    *("scienceworld.tasks", "scienceworld.splits", "scienceworld.simplifications"),
+    *("alfworld.tasks", "alfworld.splits", "alfworld.test"),
+    *("webshop.catalogue", "webshop.goals", "webshop.splits", "webshop.price_seed"),
+)
+
 
 @dataclass(frozen=True, eq=False)
 class ArmScores:
@@ -61,7 +68,7 @@ class ArmScores:
     def unseen(self, position: int, domain: str) -> bool:
         """Whether no seed is known to have been taught the domain by then."""
         known = self._first_taught.get(domain)
-        return known is not None and position < known
+        return known is not None and int(position) < known
 
     @cached_property
     def _first_taught(self) -> dict[str, int]:
@@ -87,9 +94,12 @@ class ArmScores:
 
 @dataclass(frozen=True)
 class Scores:
+    """If they are `described`, arms differ in nothing but what they list as varied."""
+
     arms: Mapping[str, ArmScores]
     seeds: tuple[Seed, ...]
     reference: str
+    described: bool = True
 
     @cached_property
     def metrics(self) -> list[str]:
@@ -107,10 +117,15 @@ class Scores:
         alike = ":" in metric or set(self.arms[arm].domains) == set(self.arms[reference].domains)
         return (ours, theirs) if alike and ours is not None and theirs is not None else None
 
+    def unlike(self, arm: str, reference: str) -> tuple[str, ...]:
+        """The settings in which two arms are measured differently."""
+        ours, theirs = self.arms[arm].varied, self.arms[reference].varied
+        return tuple(key for key in MEASURING if ours.get(key, "").casefold() != theirs.get(key, "").casefold())
+
     def along(self, setting: str) -> list[list[ArmScores]]:
         """The groups of arms that differ in this setting alone. An arm that repeats another counts once."""
         groups: dict[object, dict[str, ArmScores]] = {}
-        for arm in self.arms.values():
+        for arm in self.arms.values() if self.described else ():
             rest = (*(value for name, value in arm.varied.items() if name != setting), frozenset(arm.domains))
             groups.setdefault(rest, {}).setdefault(arm.varied.get(setting, ""), arm)
         return [list(group.values()) for group in groups.values() if len(group) > 1]

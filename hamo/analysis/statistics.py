@@ -57,9 +57,12 @@ class Estimate:
         """The difference, paired by position. Arms of several seeds that share under two get Welch's instead."""
         pairs = cls.of(ours - theirs)
         sides = [cls.of(ours), cls.of(theirs)]
-        if pairs.n > 1 or min(side.n for side in sides) < 2:
+        n = min(side.n for side in sides)
+        if pairs.n > 1 or pairs.n == n:
             return pairs
-        mean, n = float(known(ours).mean() - known(theirs).mean()), min(side.n for side in sides)
+        mean = float(known(ours).mean() - known(theirs).mean())
+        if n == 1:
+            return cls(n, mean, paired=False)
         return cls.combined(n, mean, [((side.error or 0) ** 2, side.df) for side in sides], paired=False)
 
     @classmethod
@@ -104,10 +107,9 @@ class Estimate:
             return None
         return float(stats.t.sf((margin - abs(self.mean)) / self.error, self.df))
 
-    @property
-    def detectable(self) -> float | None:
-        """The smallest true difference that these seeds would find four times in five, before any correction."""
-        return self.error and self.error * _noncentrality(self.df, ALPHA)
+    def detectable(self, family: int = 1) -> float | None:
+        """The smallest true difference that these seeds would find four times in five, at Holm's strictest level."""
+        return self.error and self.error * _noncentrality(self.df, ALPHA / family)
 
     def seeds_needed(self, effect: float, family: int) -> int | None:
         """Seeds for a new study to find the effect at Holm's strictest level. Above MOST_SEEDS means more."""

@@ -12,7 +12,6 @@ from hamo.analysis.published import UNSTATED
 from hamo.analysis.remarks import why_missing
 from hamo.analysis.statistics import NOISE, Estimate
 
-TABLES = ("main", "metrics", "claims", "contrasts", "variance", "new_tasks", "published", "cost", "conduct", "failures")
 TOKENS = ("tokens_trained", "tokens_encoded", "tokens_generated")
 LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
@@ -118,18 +117,19 @@ def _claims(answer: Answer) -> Table:
 def _contrasts(answer: Answer) -> Table:
     rows = [
         [
-            *(c.metric, c.arm, f"{c.difference.n}{'' if c.difference.paired else ' (Welch)'}"),
+            *(c.metric, c.arm, f"{c.difference.n}{'' if c.difference.paired else ' (unpaired)'}"),
             *(say.number(c.difference.mean, signed=True), say.interval(c.difference)),
             *(say.probability(c.p), say.probability(c.p_holm)),
-            *(say.number(c.difference.detectable), say.seeds_needed(c.seeds_needed)),
+            *(say.number(c.difference.detectable(c.family)), say.seeds_needed(c.seeds_needed)),
         ]
         for c in answer.contrasts
     ]
     header = ["metric", "arm", "n", "difference", "95% interval", "p", "Holm p", "detectable", "seeds needed"]
     caption = (
         "Exploratory: each arm less the reference, paired by seed, with Holm's correction within each metric. "
-        "Detectable is the difference that these seeds find four times in five, uncorrected. Seeds needed is for a new "
-        f"study to find the observed difference, or {answer.margin:g} points if that is more, after correction."
+        "Detectable is the difference that these seeds find four times in five. Seeds needed is for a new "
+        f"study to find the observed difference, or {answer.margin:g} points if that is more. "
+        "Both allow for the correction."
     )
     return Table("contrasts", caption, header, rows, labels=2)
 
@@ -171,7 +171,7 @@ def group_name(arms: Sequence[str]) -> str:
 def _published(answer: Answer) -> Table:
     rows = [
         [
-            *(c.arm, c.domain, c.source, "differs" if c.differences else "as we read it", c.stage),
+            *(c.arm, c.domain, f"{c.source}, {c.model}", "differs" if c.differences else "as we read it", c.stage),
             say.estimated(c.ours, len(answer.scores.seeds)) + (" (far)" if c.far_base else ""),
             f"{c.published:.2f}",
         ]
@@ -186,17 +186,21 @@ def device_seconds(arm: ArmRecord, cost: Mapping[str, float]) -> float:
 
 
 def _cost(study: Gathered) -> Table:
-    rows = [
-        [name, basis, say.duration(device_seconds(study.arms[name], cost)), *(f"{cost.get(t, 0):,.0f}" for t in TOKENS)]
-        for name, both in study.costs.items()
-        for basis, cost in (("as run", both.as_run), ("alone", both.alone))
-    ]
+    rows = []
+    for name, both in study.costs.items():
+        trials = f"{sum(trial.complete for trial in study.trials[name])} of {len(study.trials[name])}"
+        for basis, cost in (("as run", both.as_run), ("alone", both.alone)):
+            amounts = [
+                say.duration(device_seconds(study.arms[name], cost)),
+                *(f"{cost.get(t, 0):,.0f}" for t in TOKENS),
+            ]
+            rows.append([name, basis, trials, *(amounts if cost else [say.ABSENT] * len(amounts))])
     caption = (
-        "All seeds of each arm. As run, a step is shared evenly among the arms that use it; alone, each pays in full. "
-        "Steps that an earlier run stored count too. Tokens are counted; device time is estimated from them at the "
-        "rates of hamo plan."
+        "The finished steps of all seeds. As run, a step is shared evenly among the arms that use it; "
+        "alone, each pays in full. Steps that an earlier run stored count too. Tokens are counted; device time is "
+        "estimated from them at the rates of hamo plan."
     )
-    header = ["arm", "basis", "device time", *(name.replace("_", " ") for name in TOKENS)]
+    header = ["arm", "basis", "trials finished", "device time", *(name.replace("_", " ") for name in TOKENS)]
     return Table("cost", caption, header, rows, labels=2)
 
 

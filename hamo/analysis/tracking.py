@@ -59,8 +59,8 @@ class Tracker:
             self._end(run_id)
 
     def summarise(self, tables: Mapping[str, "Table"], plots: Mapping[str, "Plot"], findings: Sequence[str]) -> None:
-        run_id = self._id("summary", [list(tables.values()), findings])
-        if self.problem or self._marker(run_id).exists():
+        run_id, state = self._id("summary", ""), fingerprint(list(tables.values()), findings).encode()
+        if self.problem or ((marker := self._marker(run_id)).exists() and marker.read_bytes() == state):
             return
         with self._guarded():
             run = self._open(run_id, name=f"{self._study} summary", job_type="summary", notes="\n".join(findings))
@@ -74,8 +74,8 @@ class Tracker:
                 media[f"figures/{plot.name}"] = wandb.Image(
                     Image.open(io.BytesIO(plot.files["png"])), caption=plot.caption
                 )
-            run.log(media, step=0)
-            self._end(run_id)
+            run.log(media)
+            self._end(run_id, state)
 
     def close(self) -> None:
         """The runs of unfinished trials are marked as failed, until a later run resumes them."""
@@ -164,10 +164,10 @@ class Tracker:
         )
         return self._runs[run_id]
 
-    def _end(self, run_id: str) -> None:
+    def _end(self, run_id: str, state: bytes = b"") -> None:
         """The marker follows the upload, so a run whose upload was cut short is logged again."""
         self._runs.pop(run_id).finish()
-        publish(self._marker(run_id), b"")
+        publish(self._marker(run_id), state, replace=True)
 
 
 def _loss_rows(losses: Sequence[float]) -> list[dict[str, Any]]:

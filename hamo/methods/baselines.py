@@ -17,6 +17,7 @@ class Base:
 
     roles: tuple[Role, ...] = ()
     trains = False
+    at_once = False
 
     def check(self, settings: Settings) -> None:
         pass
@@ -39,6 +40,7 @@ class HarnessOnly:
 
     roles: tuple[Role, ...] = ("distiller", "embedder")
     trains = False
+    at_once = False
 
     def check(self, settings: Settings) -> None:
         pass
@@ -63,6 +65,7 @@ class ModelOnly:
 
     roles: tuple[Role, ...] = ()
     trains = True
+    at_once = False
 
     def check(self, settings: Settings) -> None:
         pass

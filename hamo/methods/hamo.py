@@ -25,6 +25,7 @@ class HamoState:
 class Hamo:
     roles: tuple[Role, ...] = ("distiller", "embedder")
     trains = True
+    at_once = False
 
     def check(self, settings: Settings) -> None:
         pass

@@ -15,6 +15,8 @@ from hamo.training.settings import TrainSettings
 class Joint(ModelOnly):
     """Trains on all stages at once in stage 1, whatever their order, and keeps that adapter."""
 
+    at_once = True
+
     async def learn(self, state: Adapter | None, stage: Stage, steps: Steps) -> Adapter | None:
         await steps.experts(stage.domain, stage.tasks)  # each stage still notes its own demonstrations
         if state is not None:

@@ -24,6 +24,10 @@ class Method(Protocol[State]):
     def trains(self) -> bool:
         """Whether its stages train an adapter."""
 
+    @property
+    def at_once(self) -> bool:
+        """Whether its first stage learns the whole stream, so that nothing is forgotten or transferred."""
+
     def check(self, settings: Settings) -> None:
         """Raise `InputError` if something that it alone needs is missing or bad. Called before any work."""
 

@@ -7,6 +7,7 @@ from typing import Any
 from hamo.analysis.claims import METRICS, TRANSFER, Claim, Expectation
 from hamo.analysis.results import Arm
 from hamo.core.errors import InputError
+from hamo.methods import METHODS
 from hamo.sweep.schema import STUDY_SPECS, Spec, suggestion
 
 FIELDS: dict[str, Any] = {"arm": str, "reference": str, "metric": str, "expect": Expectation, "margin": float}
@@ -49,7 +50,8 @@ def claim_problem(claim: Claim, arms: Sequence[Arm]) -> str | None:
     shared = [domain for domain in ours.stream if domain in theirs.stream]
     possible = [f"final:{domain}" for domain in shared]
     if len(shared) == len(ours.stream) == len(theirs.stream):
-        possible += [name for name in METRICS if len(shared) > 1 or name not in TRANSFER]
+        staged = len(shared) > 1 and not any(METHODS[each.method].at_once for each in (ours, theirs))
+        possible += [name for name in METRICS if staged or name not in TRANSFER]
         possible = [name for name in possible if name != "average" or min(len(ours.order), len(theirs.order)) > 1]
     if claim.metric not in possible:
         return f"{claim.arm} and {claim.reference} share no metric {claim.metric!r}. Choose from {', '.join(possible)}."

@@ -132,7 +132,7 @@ def launch(
         await_room("the trials", [{"CPU": SLIVER}], resources.wait_seconds)
         with (
             _streaming(tracker, trials, archive, coordinator),
-            progress.following(lambda: ray.get(coordinator.status.remote()), archive),
+            progress.following(lambda: ray.get(coordinator.status.remote())),
         ):
             for result in tuner.fit():
                 if result.error:

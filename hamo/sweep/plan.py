@@ -54,6 +54,9 @@ def make_plan(study: Study, out: str) -> dict[str, Any]:
     def hours(keys: Iterable[str]) -> float:
         return sum(seconds[key] for key in keys) / 3600
 
+    # A trial's trainings follow one another, however many devices there are.
+    chain = max(hours(key for key in keys if key in left and jobs[key].kind == "train") for keys in used.values())
+    wall = max(hours(left) / max(gpus, 1), chain / len(study.seeds) / study.settings.resources.train_workers)
     asked, distinct, fresh = (
         Counter(str(jobs[key].kind) for key in keys)
         for keys in ([key for own in used.values() for key in own], jobs, left)
@@ -88,7 +91,7 @@ def make_plan(study: Study, out: str) -> dict[str, Any]:
         "work": {name: round(amount) for name, amount in sorted(amounts.items())},
         "gpus": gpus,
         "gpu_hours": hours(left) if gpus else 0,
-        "seconds": 3600 * hours(left) / max(gpus, 1) + max(bases.values()) * bool(left),
+        "seconds": 3600 * wall + max(bases.values()) * bool(left),
         "detectable": _detectable(study, out_folder(out) / study.name),
         "claims": [str(claim) for claim in study.claims],
         "missing": list(missing(study, out)),

@@ -11,8 +11,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from hamo.analysis.archive import Archive, Pulse
+from hamo.analysis.archive import Pulse
 from hamo.runtime.coordinator import Status
+from hamo.sweep.heartbeat import Heartbeat
 
 LOG_SECONDS = 20
 SETTLED = 10  # episodes; the first ones end while many others are half played
@@ -23,7 +24,10 @@ SHOWN = ("experts", "recordings", "cards", "embeddings", "trainings", "episodes"
 class Progress:
     """`stages` gives each trial's number of stages, and `trains` whether they train."""
 
-    def __init__(self, console: Console, stages: Sequence[int], trains: Sequence[bool], devices: int) -> None:
+    def __init__(
+        self, console: Console, stages: Sequence[int], trains: Sequence[bool], devices: int, heartbeat: Heartbeat
+    ) -> None:
+        self._heartbeat = heartbeat
         self._console = console
         self._stages = stages
         self._trains = trains
@@ -55,13 +59,12 @@ class Progress:
         return f"{timedelta(seconds=round(elapsed))}  {', '.join(parts)}"
 
     @contextmanager
-    def following(self, poll: Callable[[], Status], archive: Archive) -> Iterator[None]:
+    def following(self, poll: Callable[[], Status]) -> Iterator[None]:
         started, finished = time.monotonic(), threading.Event()
         interactive = self._console.is_interactive
 
         def follow(live: Live) -> None:
             told: set[str] = set()
-            pulse = Pulse(0, running=True)
             with suppress(RayError):
                 while not finished.wait(1 if interactive else LOG_SECONDS):
                     status = poll()
@@ -69,10 +72,7 @@ class Progress:
                         told.add(message)
                         self._console.print(Text(f"Failed, while the rest goes on: {message}"), soft_wrap=True)
                     line = Text(self.line(status, time.monotonic() - started))
-                    if time.time() - pulse.time > LOG_SECONDS / 2:
-                        pulse = Pulse(time.time(), True, line.plain, self.seconds_left(status), status.failed)
-                        with suppress(OSError):
-                            archive.save_pulse(pulse)
+                    self._heartbeat.news = Pulse(0, True, line.plain, self.seconds_left(status), status.failed)
                     if interactive:
                         live.update(line, refresh=True)
                     else:

@@ -20,7 +20,7 @@ from hamo.sweep.jobs import forecast
 from hamo.sweep.preflight import find_models
 from hamo.sweep.rates import Rates
 from hamo.sweep.study import Study
-from hamo.sweep.trial import Trial
+from hamo.sweep.trial import Trial, taught
 
 PACKAGES = (
     *("hamo", "alfworld", "faiss-cpu", "peft", "ray", "scienceworld", "sentence-transformers", "spacy", "textworld"),
@@ -49,7 +49,15 @@ def describe_study(
         sources = {name: fingerprint(source)[:12] for name, source in _sources(arm, models)}
         sources |= {name: fingerprint([digest(file) for file in files])[:12] for name, files in _files(arm).items()}
         varied = {name: show(value) for name, value in arm.varied.items()}
-        arms.append((arm, models, ArmRecord(arm.name, settings, sources, varied, rates.of(arm.settings).seconds_per)))
+        arms.append(
+            (
+                arm,
+                models,
+                ArmRecord(
+                    arm.name, settings, sources, varied, taught(arm.settings), rates.of(arm.settings).seconds_per
+                ),
+            )
+        )
     trials = [
         Trial(arm, seed, models, record, forecast(plain.settings, seed, on_gpu))
         for seed in ready.seeds

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from filelock import FileLock
 from rich.console import Console
 from rich.text import Text
 
@@ -12,7 +13,7 @@ from hamo.analysis.claims import MARGIN
 from hamo.analysis.console import print_answer
 from hamo.analysis.findings import findings
 from hamo.analysis.gathered import Gathered
-from hamo.analysis.outputs import SHEETS, write_outputs
+from hamo.analysis.outputs import write_outputs
 from hamo.analysis.score_file import SUFFIXES, read_scores
 from hamo.analysis.tracking import Tracker, WandbSettings
 from hamo.core.errors import InputError
@@ -52,9 +53,10 @@ def report_on(
 
 def report_study(archive: Archive, tracker: Tracker, console: Console, log: Console) -> int:
     """The exit status. W&B comes last, so that an outage delays no result."""
-    answer = answer_study(gathered := Gathered(archive))
+    with FileLock(archive.folder / ".report.lock"):  # else a slow report could replace a later one
+        answer = answer_study(gathered := Gathered(archive))
+        tables, plots = write_outputs(answer, archive.folder)
     print_answer(answer, console)
-    tables, plots = write_outputs(answer, archive.folder)
     tracker.keep_only(gathered.study.arms, gathered.study.seeds)
     for trial in gathered.records:
         tracker.finish(gathered.arms[trial.arm], trial)
@@ -69,8 +71,8 @@ def report_study(archive: Archive, tracker: Tracker, console: Console, log: Cons
 
 def _report_table(file: Path, folder: Path, reference: str | None, margin: float, console: Console) -> int:
     scores, remarks = read_scores(file, reference, PROTOCOL)
-    if (folder / "study.json").exists() or file.resolve() in [(folder / name).resolve() for name in SHEETS]:
-        raise InputError(f"--out: the outputs would replace a study's, or the table itself, in {folder}. Give another.")
+    if (folder / "study.json").exists():
+        raise InputError(f"--out: this would replace the outputs of the study in {folder}. Give another folder.")
     answer = answer_scores(file.stem, scores, margin, remarks)
     write_outputs(answer, folder)
     print_answer(answer, console)

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from hamo.analysis.archive import Archive, Pulse
+from hamo.analysis.archive import Archive
 from hamo.analysis.recordings import listing
 from hamo.analysis.results import Failure
 from hamo.analysis.tracking import Tracker
@@ -20,6 +20,7 @@ from hamo.steps.runner import Runner
 from hamo.store.store import Store
 from hamo.sweep.checkpoints import Checkpoints
 from hamo.sweep.experts import bad_records
+from hamo.sweep.heartbeat import Heartbeat
 from hamo.sweep.preflight import allot, model_names, open_store
 from hamo.sweep.rates import Rates, measure
 from hamo.sweep.records import describe_study
@@ -60,49 +61,47 @@ def run_study(written: Study, study: Study, out: str, console: Console, log: Con
 
     reader = Reader(store, archive)
     work = [trial for trial in trials if not reader.complete(trial)]
-    archive.declare(record.declaration(record.provenance["started"], stored=len(trials) - len(work)))
+    record.provenance["stored_trials"] = len(trials) - len(work)
+    archive.declare(record)
     archive.save_study(record)
     devices = f"{hardware.gpus} GPUs" if hardware.gpus else f"{hardware.cores} CPU cores"
     counts = f"arms {len(study.arms)}, seeds {len(study.seeds)}, trials to run {len(work)} of {len(trials)}"
     log.print(Text(f"{study.name}: {counts}, on {devices}"), soft_wrap=True)
 
-    tracker = Tracker(study.name, study.settings.wandb, archive.folder)
-    computed: dict[str, str] = {}
-    costs: dict[str, Any] = {}
-    if work:
-        # Tune takes a second to import, which a finished or a refused study need not wait for.
-        from hamo.sweep.launch import launch
-        from hamo.sweep.progress import Progress
+    with Heartbeat(archive) as heartbeat:
+        tracker = Tracker(study.name, study.settings.wandb, archive.folder)
+        computed: dict[str, str] = {}
+        costs: dict[str, Any] = {}
+        if work:
+            # Tune takes a second to import, which a finished or a refused study need not wait for.
+            from hamo.sweep.launch import launch
+            from hamo.sweep.progress import Progress
 
-        stages = [len(trial.arm.settings.order) for trial in work]
-        trains = [METHODS[trial.arm.settings.method].trains for trial in work]
-        progress = Progress(log, stages, trains, max(hardware.gpus, 1))
-        archive.save_pulse(Pulse(time.time(), running=True))
-        try:
+            stages = [len(trial.arm.settings.order) for trial in work]
+            trains = [METHODS[trial.arm.settings.method].trains for trial in work]
+            progress = Progress(log, stages, trains, max(hardware.gpus, 1), heartbeat)
             with cluster.running(archive.folder / "ray.log"):
                 invocation = launch(work, store, archive, hardware, study.settings.resources, progress, tracker)
-        finally:
-            archive.save_pulse(Pulse(time.time(), running=False))
-        stopped = Failure("Interrupted.") if invocation.interrupted else None
-        finished = [reader.complete(trial, invocation.failures.get(at, stopped)) for at, trial in enumerate(work)]
-        computed, status = invocation.computed, invocation.status
-        costs = {"device_seconds": status.device_seconds, "retries": status.retries, **invocation.effort.tokens}
-        if all(finished) and not status.retries:
-            settings, wall = [trial.arm.settings for trial in work], time.monotonic() - started
-            measure(store, settings, hardware.gpus, wall, invocation.effort, invocation.warm_up)
+            stopped = Failure("Interrupted.") if invocation.interrupted else None
+            finished = [reader.complete(trial, invocation.failures.get(at, stopped)) for at, trial in enumerate(work)]
+            computed, status = invocation.computed, invocation.status
+            costs = {"device_seconds": status.device_seconds, "retries": status.retries, **invocation.effort.tokens}
+            if all(finished) and not status.retries:
+                settings, wall = [trial.arm.settings for trial in work], time.monotonic() - started
+                measure(store, settings, hardware.gpus, wall, invocation.effort, invocation.warm_up)
 
-    rates = Rates(store, hardware.gpus > 0, study.settings.resources)
-    prices = [rates.of(arm.settings) for arm in study.arms]
-    fresh = Counter(computed.values())
-    reused = Counter(kind for key, kind in reader.used.items() if key not in computed)
-    provenance = record.provenance | {
-        "steps": {kind: {"computed": fresh[kind], "reused": reused[kind]} for kind in sorted(fresh | reused)},
-        "costs": {"invocation": {"seconds": time.monotonic() - started, **costs}},
-        "rates": " ".join(dict.fromkeys(rate.basis for rate in prices)),
-    }
-    arms = tuple(replace(arm, seconds_per=rate.seconds_per) for arm, rate in zip(record.arms, prices, strict=True))
-    archive.save_study(replace(record, arms=arms, provenance=provenance))
+        rates = Rates(store, hardware.gpus > 0, study.settings.resources)
+        prices = [rates.of(arm.settings) for arm in study.arms]
+        fresh = Counter(computed.values())
+        reused = Counter(kind for key, kind in reader.used.items() if key not in computed)
+        provenance = record.provenance | {
+            "steps": {kind: {"computed": fresh[kind], "reused": reused[kind]} for kind in sorted(fresh | reused)},
+            "costs": {"invocation": {"seconds": time.monotonic() - started, **costs}},
+            "rates": " ".join(dict.fromkeys(rate.basis for rate in prices)),
+        }
+        arms = tuple(replace(arm, seconds_per=rate.seconds_per) for arm, rate in zip(record.arms, prices, strict=True))
+        archive.save_study(replace(record, arms=arms, provenance=provenance))
 
-    from hamo.sweep.report import report_study  # its libraries would otherwise sit in memory throughout
+        from hamo.sweep.report import report_study  # its libraries would otherwise sit in memory throughout
 
-    return report_study(archive, tracker, console, log)
+        return report_study(archive, tracker, console, log)

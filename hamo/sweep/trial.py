@@ -15,6 +15,7 @@ from hamo.methods import METHODS
 from hamo.steps.forecast import Job
 from hamo.steps.recorded import recorded_experts
 from hamo.steps.runner import NotStored, Runner
+from hamo.steps.settings import Settings
 from hamo.steps.steps import Models, Steps
 from hamo.steps.stream import list_stages, list_tasks
 from hamo.sweep.jobs import mark_done
@@ -85,7 +86,7 @@ async def walk(
         reach(state, 0, "")
         for number, stage in enumerate(stages, 1):
             state = await method.learn(state, stage, steps_at(number))
-            reach(state, number, stage.name)
+            reach(state, number, taught(settings)[number - 1])
         if settings.eval.ceiling:
             pending.extend(asyncio.create_task(ceiling(d)) for d in settings.stream if d not in WITHOUT_CEILING)
 
@@ -94,6 +95,11 @@ async def walk(
     result.complete = all(error is None for error in errors)
     result.failure = next((describe(e) for e in errors if e is not None and not isinstance(e, NotStored)), None)
     return result
+
+
+def taught(settings: Settings) -> tuple[str, ...]:
+    """What each stage teaches, as the outputs name it."""
+    return tuple("all" if METHODS[settings.method].at_once else str(stage) for stage in settings.order)
 
 
 def describe(error: BaseException) -> Failure:

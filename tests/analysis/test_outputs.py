@@ -2,12 +2,14 @@
 
 import csv
 import shutil
+from dataclasses import replace
 from statistics import fmean
 
 import pyarrow.parquet as pq
 import pytest
 
 from hamo.analysis.findings import findings
+from hamo.analysis.published import compare
 from hamo.analysis.statistics import Estimate
 from hamo.analysis.tables import Table, tables
 from hamo.core.errors import InfrastructureError
@@ -108,7 +110,7 @@ def test_a_killed_run_reports_what_it_has_and_no_score_of_earlier_settings(lab):
     assert {(row["arm"], row["seed"], row["stage"]) for row in rows(lab)} == {
         (arm, seed, stage) for arm, stages in (("base", "012"), ("hamo", "01")) for seed in "01" for stage in stages
     }
-    assert "Incomplete: 4 of 6 trials" in printed and "unknown, since no seed has both" in printed
+    assert "Incomplete: 4 of 6 trials" in printed and "+" not in printed.partition("Undecided")[2].splitlines()[0]
     assert [(row["n"], row["difference"]) for row in rows(lab, "contrasts")] == [("0", "")] * 2
 
 
@@ -145,14 +147,15 @@ def test_what_was_declared_first_stands_and_later_changes_are_exploratory(lab):
         [("declared", 3, 2), ("exploratory", 3, 3)],
         "The seeds were [0, 1] and are now [0, 1, 2].",
     )
-    assert rulings(claim, "seeds=1")[0] == [("provisional", 3, 1)]
+    assert rulings(claim, "seeds=[2]")[0] == [("declared", 3, 2), ("exploratory", 3, 1)]
+    assert rulings("method=hamo", "seeds=1")[0] == [("declared", 3, 2)]
     assert rulings(claim, "seeds=2", "margin=9")[0] == [("declared", 3, 2), ("exploratory", 9, 2)]
     assert rulings("seeds=2") == (
         [("declared", 3, 2)],
         "Withdrawn: hamo is higher than base in final score, with a margin of 3.",
     )
     assert rulings(claim, "seeds=2", "train.epochs=1") == (
-        [("exploratory", 3, 2)],
+        [("declared", 3, 2), ("exploratory", 3, 2)],
         "train.epochs was 3 and is now 1, in every arm.",
     )
 
@@ -194,3 +197,33 @@ def test_a_damaged_trial_file_is_named_and_a_run_rebuilds_it(lab):
     file.write_bytes(file.read_bytes()[:100])
     assert f"{file} is damaged" in lab.command("report", status=1)
     assert (lab.answer().scores.arms["hamo"].matrix == before).all()
+
+
+def test_a_launch_that_scored_nothing_fixes_nothing_and_stored_scores_are_disclosed(lab):
+    class Broken(ScriptedCompute):
+        async def train(self, job, folder):
+            raise InfrastructureError("out of memory")
+
+    sweep = BOTH, "seeds=2", "claims=[{arm: hamo, reference: base}]"
+    failed = lab.answer(*sweep, compute=Broken())
+    assert [ruling.standing for ruling in failed.rulings] == ["provisional"]
+    assert [row[2] for row in tables(failed)["cost"].rows] == ["2 of 2", "2 of 2", "0 of 2", "0 of 2"]
+    mended = lab.answer(*sweep, "train.batch_size=1")
+    assert ([ruling.standing for ruling in mended.rulings], mended.changes) == (["declared"], [])
+    assert "declared with 4 trials already stored" in lab.command("run", *sweep, "train.batch_size=1", "name=later")
+
+
+def test_joint_training_has_no_transfer(lab, sample_data):
+    lab.sweep.write_text(lab.sweep.read_text().replace("parts: 2", "parts: 1"))
+    arms = lab.answer(
+        "vary.method=[joint, model_only]", "stream=[scienceworld, alfworld]", "alfworld.tasks=pick_and_place_simple"
+    ).scores.arms
+    assert ["forward_transfer" in arm.metrics for arm in arms.values()] == [False, True]
+    assert [arm.unseen(1, "alfworld") for arm in arms.values()] == [False, True]
+
+
+def test_a_backbone_is_compared_with_its_own_published_scores(lab):
+    answer = lab.answer("parts=4")
+    arm = answer.study.arms["hamo"]
+    larger = {"hamo": replace(arm, settings=arm.settings | {"model": "Qwen/Qwen3-14B"})}
+    assert [c.published for c in compare(larger, answer.scores)] == [38.61, 61.15, 53.09, 39.95]

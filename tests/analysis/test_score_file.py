@@ -47,7 +47,7 @@ SAVED = {
     "tabs": text(separator="\t"),
     "a byte-order mark": text().encode("utf-8-sig"),
     "UTF-16": text(separator="\t").encode("utf-16"),
-    "Windows": text().replace("\n", "\r\n").encode("cp1252"),
+    "Windows": text().replace("\n", "\r\n").encode(),
     "capitalised headers": text(header=[f" {name.title()} " for name in HEADER]),
     "empty rows": "\n\n" + text().replace("\n", "\n,,,,,\n\n", 5),
     "a title line": "Scores; by arm, seed and stage\n" + text(separator=";"),
@@ -79,7 +79,8 @@ def test_a_table_as_people_save_it_gives_the_clean_result(read, way):
         (text([], [*HEADER, "Score"]), "two columns named score"),
         (text([]), "no scores"),
         (b"", "no column arm"),
-        (b"PK\x03\x04\x00\x81\x8d", "no column arm"),
+        (text().encode("cp1252"), "Save it as CSV UTF-8"),
+        (text([["a", 0, 0, "sci", "sci", 1]]), "Count stages from 1"),
         (text([[*row, row[1] == 2] for row in ROWS], [*HEADER, "eval.split"]), "Different protocols are not pooled"),
         (text([[n, 0, 1, "", "sci", 1] for n in range(1001)]), "more than 1,000 arms"),
     ],
@@ -112,10 +113,44 @@ def test_the_command_writes_scipys_contrasts_straight_into_its_folder(tmp_path):
     assert json.loads((tmp_path / "out" / "summary.json").read_text())["reference"] == "ours"
     assert "no arm 'best'" in hamo("report", table, "--out", tmp_path / "no", "--reference", "best", status=2)
     assert "cannot write" in hamo("report", table, "--out", table, status=2)
-    assert "would replace" in hamo("report", table.rename(tmp_path / "metrics.csv"), "--out", tmp_path, status=2)
+    assert "did not write" in hamo("report", table.rename(tmp_path / "metrics.csv"), "--out", tmp_path, status=2)
     assert not (tmp_path / "no").exists()
 
 
 def test_a_stage_that_names_no_domain_gives_no_transfer_from_the_other_domains_alone(read):
     scores, remarks = read(text().replace(",1,sci,", ",1,science,"))
     assert "learning" not in scores.metrics and "trained 'science', which names no domain" in remarks[1]
+
+
+def test_short_utf_8_names_are_kept(read):
+    assert list(read(text([[name, 0, 1, "", "d", 1] for name in ("λ=0.1", "Δw")]))[0].arms) == ["λ=0.1", "Δw"]
+
+
+@pytest.mark.parametrize(("listed", "groups"), [(1, [["a1", "b1"], ["a2", "b2"]]), (0, [])])
+def test_arms_that_differ_in_anything_else_are_not_pooled_as_orders(read, listed, groups):
+    rows = [
+        [f"{o}{rate}", s, 1, "", "d", 10 * rate + s, "m", o, rate * listed]
+        for o in "ab"
+        for rate in (1, 2)
+        for s in (0, 1)
+    ]
+    scores, _ = read(text(rows, [*HEADER, "method", "order", "lr"]))
+    assert [[arm.name for arm in group] for group in scores.along("order")] == groups
+
+
+def test_a_users_files_are_neither_replaced_nor_deleted_and_the_headline_has_the_caveats(tmp_path):
+    rows = [["base", 0, 1, "", "d", 40, "dev"], *(["ours", s, 1, "", "d", 38 + 8 * s, "test"] for s in range(3))]
+    (table := tmp_path / "t.csv").write_text(text(rows, [*HEADER, "split"]))
+    (mine := tmp_path / "figures" / "cost.pdf").parent.mkdir()
+    mine.write_text("mine")
+    for _ in range(2):
+        printed = hamo("report", table, "--out", tmp_path)
+    assert (
+        "need not equal the gap" in printed and "-2.0 points from one seed. The two are not measured alike" in printed
+    )
+    table.write_text(text(rows[1:], [*HEADER, "split"]))
+    hamo("report", table, "--out", tmp_path)
+    assert mine.read_text() == "mine" and not mine.with_name("contrasts.pdf").exists()
+    mine.rename(mine.with_name("contrasts.pdf"))
+    table.write_text(text(rows, [*HEADER, "split"]))
+    assert "did not write" in hamo("report", table, "--out", tmp_path, status=2)

@@ -84,11 +84,17 @@ def test_means_over_different_domains_are_not_compared():
 def test_verdicts(differences, expect, verdict):
     reference = np.array([20, 50, 70])
     scores = finals(ref=reference, x=reference + differences)
-    [ruling] = judge([Claim("x", "ref", "final", expect, 3)], scores, scores.seeds, declared=1)
+    [ruling] = judge([Claim("x", "ref", "final", expect, 3)], scores, declared=True)
     assert (ruling.verdict, ruling.standing) == (verdict, "provisional" if np.isnan(differences).any() else "declared")
     assert bool(ruling.contrast.seeds_needed) == (verdict == "undecided" and np.ptp(differences) > 0)
 
 
-def test_withdrawing_claims_does_not_ease_the_correction():
-    scores, claim = finals(ref=[0, 0, 0], x=[7, 10, 13]), Claim("x", "ref", "final", "higher", 3)
-    assert [judge([claim], scores, scores.seeds, declared=n)[0].verdict for n in (1, 4)] == ["supported", "undecided"]
+def test_claims_without_scores_do_not_ease_the_correction():
+    scores = finals(ref=[0, 0, 0], x=[7, 10, 13], failed=[np.nan] * 3)
+    claims = [Claim(arm, "ref", "final", "higher", 3) for arm in ("x", "failed")]
+    assert [judge(claims[:n], scores, declared=True)[0].verdict for n in (1, 2)] == ["supported", "undecided"]
+
+
+def test_an_interval_inside_the_margin_asks_for_no_seeds():
+    [contrast] = against_reference(finals(ref=[0, 0, 0], x=[-0.5, 0.1, 0.2]), 3)
+    assert (contrast.settled, contrast.seeds_needed) == (False, None)

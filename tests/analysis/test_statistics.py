@@ -33,6 +33,11 @@ def test_arms_without_shared_seeds_get_welchs_test():
     assert (welch.p_beyond(), *welch.interval) == pytest.approx((expected.pvalue, *expected.confidence_interval()))
 
 
+def test_a_single_run_under_a_seed_of_its_own_gets_a_difference_and_no_test():
+    found = Estimate.between(np.array([50, 54, np.nan]), np.array([np.nan, np.nan, 40]))
+    assert (found.mean, found.paired, found.interval) == (12, False, None)
+
+
 def test_unequal_seeds_are_paired_where_both_arms_have_them():
     found = Estimate.between(np.array([10, 22, np.nan, 99]), np.array([9, 20, 0, np.nan]))
     assert (found.n, found.mean, found.paired) == (2, 1.5, True)
@@ -41,7 +46,7 @@ def test_unequal_seeds_are_paired_where_both_arms_have_them():
 @pytest.mark.parametrize("values", [[], [np.nan], [40], [40] * 5, [0.1 + 0.2, 0.3]])
 def test_no_spread_gives_no_interval_test_or_power(values):
     found = Estimate.of(values)
-    assert {found.interval, found.p_beyond(), found.p_within(3), found.detectable, found.seeds_needed(3, 1)} == {None}
+    assert {found.interval, found.p_beyond(), found.p_within(3), found.detectable(), found.seeds_needed(3, 1)} == {None}
     assert (found.mean is None) == (found.n == 0)
 
 

@@ -5,7 +5,7 @@ from hamo.sweep.progress import Progress
 
 
 def test_time_left_counts_queued_work_and_stages_to_come():
-    progress = Progress(Console(), stages=[2, 2], trains=[True, True], devices=2)
+    progress = Progress(Console(), stages=[2, 2], trains=[True, True], devices=2, heartbeat=None)
     assert progress.line(Status(), 5) == "0:00:05  stages 0/4, time left: measuring"
     training = Status(asked={"trainings": 2}, done={"trainings": 1}, device_seconds={"train": 30}, learned={0: 1})
     assert progress.line(training, 40) == "0:00:40  stages 1/4, trainings 1/2, at least 0:00:45 left"
@@ -20,6 +20,6 @@ def test_time_left_counts_queued_work_and_stages_to_come():
 
 
 def test_failed_work_is_not_shown_as_done():
-    progress = Progress(Console(), stages=[1], trains=[False], devices=1)
+    progress = Progress(Console(), stages=[1], trains=[False], devices=1, heartbeat=None)
     status = Status(asked={"episodes": 4}, failed={"An engine did not start": 4})
     assert "episodes 0/4, FAILED 4" in progress.line(status, 5)
