@@ -31,7 +31,7 @@ from hamo.steps.runner import Executor, Runner
 from hamo.sweep.checkpoints import Checkpoints
 from hamo.sweep.launch import Invocation
 from hamo.sweep.preflight import find_models, open_store
-from hamo.sweep.study import load_study
+from hamo.sweep.study import expand_study, make_ready
 from hamo.sweep.trial import Trial, walk
 from hamo.training.settings import TrainLog
 
@@ -140,6 +140,11 @@ class ScriptedCompute:
     async def play(self, rollout, urgent=False):
         self.rollouts.append(rollout)
         return await play(rollout, World(Corridor()), lambda request: self.generate(rollout.served, request))
+
+
+def load_study(reference, overrides=()):
+    """With every check that `hamo run` makes on a sweep."""
+    return make_ready(expand_study(reference, overrides))
 
 
 class Lab:

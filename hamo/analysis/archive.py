@@ -8,13 +8,12 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import TypeAdapter
 
 from hamo.analysis.claims import Claim
 from hamo.analysis.episodes import EPISODE, conduct, episode_table
@@ -22,9 +21,9 @@ from hamo.analysis.results import Failure, TrialResult, show
 from hamo.core.errors import InputError, StoreError
 from hamo.core.keys import fingerprint
 from hamo.steps.recorded import Report
+from hamo.steps.step import codec
 from hamo.store.store import drafting, publish
 
-T = TypeVar("T")
 Costs = Mapping[str, Mapping[str, int]]  # by step
 
 FORMAT = 1
@@ -127,7 +126,7 @@ class Archive:
     folder: Path
 
     def save_study(self, study: StudyRecord) -> None:
-        publish(self.folder / "study.json", _codec(StudyRecord).dump_json(study, indent=1), replace=True)
+        publish(self.folder / "study.json", codec(StudyRecord).dump_json(study, indent=1), replace=True)
 
     def study(self) -> StudyRecord:
         if not (self.folder / "study.json").exists():
@@ -138,13 +137,13 @@ class Archive:
         """The first declaration stands, unless that launch never scored more than the untrained model."""
         file = self.folder / "declared.json"
         if not file.exists() or not self._has_results(self.declared()):
-            publish(file, _codec(StudyRecord).dump_json(study, indent=1), replace=True)
+            publish(file, codec(StudyRecord).dump_json(study, indent=1), replace=True)
 
     def declared(self) -> StudyRecord:
         return self._study("declared.json")
 
     def save_pulse(self, pulse: Pulse) -> None:
-        publish(self.folder / "progress.json", _codec(Pulse).dump_json(pulse), replace=True)
+        publish(self.folder / "progress.json", codec(Pulse).dump_json(pulse), replace=True)
 
     def pulse(self) -> Pulse:
         return self._read(file, Pulse) if (file := self.folder / "progress.json").exists() else Pulse(0, False)
@@ -180,7 +179,7 @@ class Archive:
                 digest=digest,
             )
             ledger = json.dumps({key[:16]: cost for key, cost in costs.items()})
-            writer.add_key_value_metadata({"record": _codec(TrialRecord).dump_json(record), "costs": ledger})
+            writer.add_key_value_metadata({"record": codec(TrialRecord).dump_json(record), "costs": ledger})
 
     def open(self, arm: ArmRecord, seed: int) -> "TrialFile":
         return TrialFile(self.file(arm, seed), TrialRecord(arm.name, seed))
@@ -201,9 +200,9 @@ class Archive:
         except StoreError:
             return False
 
-    def _read(self, file: Path, kind: type[T]) -> T:
+    def _read(self, file: Path, kind: Any) -> Any:
         try:
-            return TypeAdapter(kind).validate_json(file.read_bytes())
+            return codec(kind).validate_json(file.read_bytes())
         except (OSError, ValueError):
             raise StoreError(
                 f"{file} is missing or damaged. Restore it, or delete it and run the study again."
@@ -219,7 +218,7 @@ class TrialFile:
         if path.exists():
             try:
                 self._file = pq.ParquetFile(pa.memory_map(str(path)))
-                self.record = _codec(TrialRecord).validate_json(self._file.metadata.metadata[b"record"])
+                self.record = codec(TrialRecord).validate_json(self._file.metadata.metadata[b"record"])
             except (OSError, ValueError, KeyError):
                 raise StoreError(f"{path} is damaged. Run the study again to rebuild it from the store.") from None
 
@@ -238,8 +237,3 @@ class TrialFile:
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
         yield from flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
-
-
-@cache
-def _codec(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)

@@ -24,7 +24,7 @@ def _table(answer: Answer) -> Table:
     earlier = max((arm.stages[:-1] for arm in arms), key=len)[:EARLIER]
     table = new_table(["arm", "domain"], ["seeds", *(f"stage {stage}" for stage in earlier), "final", "95% interval"])
     for arm in arms:
-        seeds = len(arm.matrix) if answer.study else int((arm.matrix >= 0).any(axis=(1, 2)).sum())
+        seeds = len(arm.matrix) if answer.study else arm.scored_seeds
         for domain, curves in zip(arm.domains, arm.matrix.T, strict=True):
             means = [say.mean(Estimate.of(values), seeds) for values in curves[:-1][: len(earlier)]]
             final = Estimate.of(curves[-1])

@@ -29,7 +29,7 @@ class Contrast:
 
     @property
     def settled(self) -> bool:
-        return self.p_holm is not None and self.p_holm < ALPHA
+        return _below(self.p_holm)
 
 
 @dataclass(frozen=True)

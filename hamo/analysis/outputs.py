@@ -33,7 +33,7 @@ LEDGER = ".hamo-outputs"  # the files that hamo wrote into the folder, which alo
 
 def write_outputs(answer: Answer, folder: Path) -> tuple[Mapping[str, Table], Mapping[str, Plot]]:
     ours = set(ledger.read_text().split()) if (ledger := folder / LEDGER).exists() else set()
-    contrasts = [CONTRAST, *([_contrast(c)[key] for key in CONTRAST] for c in answer.contrasts)]
+    contrasts = [CONTRAST, *([row[key] for key in CONTRAST] for row in map(_contrast, answer.contrasts))]
     numbers = {"contrasts.csv": _sheet(contrasts), "metrics.csv": _sheet(_metric_rows(answer))}
     numbers["summary.json"] = json.dumps(_summary(answer), indent=1)
     with ThreadPoolExecutor(1) as beside:

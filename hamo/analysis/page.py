@@ -58,7 +58,7 @@ def render(answer: Answer, tables: Mapping[str, Table], plots: Mapping[str, Plot
 
 
 def _matrix(arm: ArmScores) -> list[dict[str, Any]]:
-    rows, seeds = [], int((arm.matrix >= 0).any(axis=(1, 2)).sum())
+    rows, seeds = [], arm.scored_seeds
     for position, stage in enumerate(arm.stages):
         taught = {order[position] for order in arm.trained} - {""}
         cells = []

@@ -35,9 +35,10 @@ def study_remarks(gathered: Gathered) -> Iterator[str]:
     for notes in (notes for trial in records for notes in trial.notes.values()):
         yield from listing(notes.get("chat", {}).get("left_out", ()), "summary.json lists them all")
     for name, trials in gathered.trials.items():
-        if crashes := gathered.conduct(name).get(Ending.SIMULATOR_CRASH):
+        conduct = gathered.conduct(name)
+        if crashes := conduct.get(Ending.SIMULATOR_CRASH):
             yield f"{name}: {crashes} episodes ended in a repeatable simulator crash and kept their score so far."
-        if overlong := gathered.conduct(name).get(Ending.CONTEXT_LIMIT):
+        if overlong := conduct.get(Ending.CONTEXT_LIMIT):
             yield f"{name}: {overlong} episodes ended because a prompt did not fit the context."
         if limits := _limits(trials):
             yield f"{name}, per seed: {limits}."

@@ -48,6 +48,11 @@ class ArmScores:
                     metrics.setdefault(name, np.full(len(self.matrix), np.nan))[seed] = np.mean(values)
         return metrics
 
+    @property
+    def scored_seeds(self) -> int:
+        """How many seeds have any score."""
+        return int((self.matrix >= 0).any(axis=(1, 2)).sum())
+
     def taught_at(self, seed: int, domain: str) -> list[int]:
         """The positions of the stages that teach a domain, whole or in numbered parts."""
         stage = re.compile(rf"{re.escape(domain)}(-\d+)?", re.IGNORECASE)

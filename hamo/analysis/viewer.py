@@ -55,13 +55,14 @@ def viewer_data(study: Gathered) -> str:
 def _transcripts(study: Gathered, series: Sequence[Sequence[Place]], budget: int) -> Iterator[tuple[str, Any]]:
     """By series, stage and episode. If not all fit, the first seed's series share the budget evenly."""
     sizes = [sum(study.plays[place].evaluation.size for place in own) for own in series]
-    if sum(sizes) > budget:
+    all_fit = sum(sizes) <= budget
+    if not all_fit:
         series = [own for own in series if own[0].seed == series[0][0].seed]
     left = budget
     for number, (own, size) in enumerate(zip(series, sizes, strict=False)):
         plays = [study.plays[place] for place in own]
         episodes = plays[0].scores.size
-        count = episodes if sum(sizes) <= budget else max(1, int(episodes * budget / len(series) / size))
+        count = episodes if all_fit else max(1, int(episodes * budget / len(series) / size))
         chosen = _telling(np.array([each.scores.ravel() for each in plays]))[:count]
         file = study.archive.open(study.arms[own[0].arm], own[0].seed)
         for each in plays:

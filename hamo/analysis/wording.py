@@ -25,11 +25,7 @@ def mean(estimate: Estimate, seeds: int, signed: bool = False) -> str:
 
 
 def estimated(estimate: Estimate, seeds: int = 0, signed: bool = False) -> str:
-    return (
-        f"{mean(estimate, seeds, signed)} {span(estimate.interval)}"
-        if estimate.interval
-        else mean(estimate, seeds, signed)
-    )
+    return mean(estimate, seeds, signed) + (f" {span(estimate.interval)}" if estimate.interval else "")
 
 
 def probability(p: float | None) -> str:

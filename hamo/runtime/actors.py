@@ -10,7 +10,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import placement_group, remove_placement_group
 
-from hamo.core.errors import HamoError, InfrastructureError, ResourceError
+from hamo.core.errors import HamoError, InfrastructureError, ResourceError, headline
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ async def loaded(what: str, handle: Any, call: Awaitable[T]) -> T:
     except RayTaskError as error:
         ray.kill(handle)
         logs = ray._private.worker.global_worker.node.get_logs_dir_path()
-        cause = f"{type(error.cause).__name__}: {error.cause}".splitlines()[0]
+        cause = headline(error)
         raise InfrastructureError(f"{what} did not start: {cause} See its node's worker-* logs in {logs}.") from None
     except HamoError:
         ray.kill(handle)

@@ -151,10 +151,12 @@ class Settings:
 
     def running(self, on_gpu: bool) -> tuple[EngineKind, Precision]:
         """The engine and the precision, with `auto` settled."""
-        usual: tuple[EngineKind, Precision] = ("vllm", "bfloat16") if on_gpu else ("transformers", "float32")
-        return usual[0] if self.engine == "auto" else self.engine, usual[
-            1
-        ] if self.precision == "auto" else self.precision
+        engine: EngineKind = "vllm" if on_gpu else "transformers"
+        precision: Precision = "bfloat16" if on_gpu else "float32"
+        return (
+            engine if self.engine == "auto" else self.engine,
+            precision if self.precision == "auto" else self.precision,
+        )
 
     def stages(self) -> dict[str, tuple[str, int]]:
         """Each stage's name, with its domain and part, in the stream's own order."""

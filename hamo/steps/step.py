@@ -75,13 +75,13 @@ class Step(ABC, Generic[T]):
         return fingerprint(self.kind, self.version, self)
 
     def encode(self, output: T) -> bytes:
-        return _codec(self.output).dump_json(output)
+        return codec(self.output).dump_json(output)
 
     def decode(self, content: bytes) -> T:
-        output: T = _codec(self.output).validate_json(content)
+        output: T = codec(self.output).validate_json(content)
         return output
 
 
 @cache
-def _codec(output: Any) -> TypeAdapter[Any]:
+def codec(output: Any) -> TypeAdapter[Any]:
     return TypeAdapter(output)

@@ -23,33 +23,14 @@ from hamo.runtime.cluster import Cluster
 from hamo.steps.settings import Settings
 from hamo.store.store import publish
 from hamo.sweep.checkpoints import cached, language_model_config, local_folder, pinned_revision
-from hamo.sweep.fetch.needs import ENVIRONMENTS, study_needs
+from hamo.sweep.fetch.needs import ENVIRONMENTS, FETCH, study_needs
 from hamo.sweep.folders import STORE, out_folder
 from hamo.sweep.preflight import allot, check_engine, model_names, open_store
 from hamo.sweep.rates import LARGEST_ON_CPU, parameters
 from hamo.sweep.study import Study, expand_study, make_ready
 
 LOW_BYTES = 2**30
-FETCH = "Run `hamo data fetch` with the same sweep."
 Check = Callable[[], str]
-
-
-def missing(study: Study, out: str) -> Iterator[str]:
-    """What a run would lack, by a look at the disk alone."""
-    try:
-        if any("scienceworld" in arm.settings.stream for arm in study.arms):
-            find_java()
-    except InputError as error:
-        yield str(error)
-    try:
-        needs = study_needs(study, out)
-    except InputError as error:
-        yield str(error)
-        return
-    yield from (f"{file}, which {setting} names." for file, setting in needs.own.items())
-    absent = [str(item.path) for item in needs.items if not item.present]
-    absent += [f"The model {model.name}" for model in needs.models if not model.present]
-    yield from (*absent, FETCH) if absent else ()
 
 
 def examine(reference: str | None, overrides: Sequence[str], out: str, console: Console) -> int:

@@ -15,10 +15,12 @@ from rich.text import Text
 from hamo.analysis import wording as say
 from hamo.analysis.statistics import ALPHA, detectable_deviations
 from hamo.analysis.terminal import new_table, print_table
+from hamo.core.errors import InputError
+from hamo.envs.scienceworld import find_java
 from hamo.runtime.cluster import count_gpus
 from hamo.steps.forecast import ASSUMPTIONS, Job, size_of
 from hamo.store.store import Store
-from hamo.sweep.doctor import missing
+from hamo.sweep.fetch.needs import FETCH, study_needs
 from hamo.sweep.folders import STORE, out_folder
 from hamo.sweep.jobs import forecast, is_done
 from hamo.sweep.rates import LARGEST_ON_CPU, Rates, parameters
@@ -94,9 +96,27 @@ def make_plan(study: Study, out: str) -> dict[str, Any]:
         "seconds": 3600 * wall + max(bases.values()) * bool(left),
         "detectable": _detectable(study, out_folder(out) / study.name),
         "claims": [str(claim) for claim in study.claims],
-        "missing": list(missing(study, out)),
+        "missing": list(_missing(study, out)),
         "assumptions": [why, *bases, *ASSUMPTIONS, LIMITS, *study.remarks],
     }
+
+
+def _missing(study: Study, out: str) -> Iterator[str]:
+    """What a run would lack, by a look at the disk alone."""
+    try:
+        if any("scienceworld" in arm.settings.stream for arm in study.arms):
+            find_java()
+    except InputError as error:
+        yield str(error)
+    try:
+        needs = study_needs(study, out)
+    except InputError as error:
+        yield str(error)
+        return
+    yield from (f"{file}, which {setting} names." for file, setting in needs.own.items())
+    absent = [str(item.path) for item in needs.items if not item.present]
+    absent += [f"The model {model.name}" for model in needs.models if not model.present]
+    yield from (*absent, FETCH) if absent else ()
 
 
 def _gpus(study: Study) -> tuple[int, str]:

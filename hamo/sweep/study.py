@@ -30,10 +30,6 @@ class Study:
     remarks: tuple[str, ...]
 
 
-def load_study(reference: str, overrides: Sequence[str] = ()) -> Study:
-    return make_ready(expand_study(reference, overrides))
-
-
 def make_ready(study: Study) -> Study:
     """The study with its experts found, once its environments are known to run on this machine."""
     for domain in dict.fromkeys(arm.settings.domain(name) for arm in study.arms for name in arm.settings.stream):

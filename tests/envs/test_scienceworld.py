@@ -27,13 +27,6 @@ def task(kind, variation):
 
 
 @pytest.fixture(scope="module")
-def simulator(scienceworld):
-    simulator = scienceworld.start()
-    yield simulator
-    simulator.close()
-
-
-@pytest.fixture(scope="module")
 def stock():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAVA_TOOL_OPTIONS", " ".join(REPRODUCIBLE))

@@ -19,13 +19,6 @@ def task(kind, variation):
     return Task(f"scienceworld/{kind}/{variation}", kind)
 
 
-@pytest.fixture(scope="module")
-def simulator(scienceworld):
-    simulator = scienceworld.start()
-    yield simulator
-    simulator.close()
-
-
 def recorded(simulator, played, **labels):
     actions = simulator.expert(played)
     goal = simulator.reset(played).goal

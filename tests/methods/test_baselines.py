@@ -10,8 +10,7 @@ import pytest
 from hamo.core.errors import InputError
 from hamo.core.records import Completion, Ending
 from hamo.rollout.renderer import load_renderer
-from hamo.sweep.study import load_study
-from tests.scripted import ScriptedCompute, saying
+from tests.scripted import ScriptedCompute, load_study, saying
 
 
 class Preferring(ScriptedCompute):

@@ -6,8 +6,7 @@ import pytest
 from hamo.core.errors import InputError
 from hamo.core.records import Match, Task
 from hamo.rollout.renderer import load_renderer
-from hamo.sweep.study import load_study
-from tests.scripted import ScriptedCompute, record
+from tests.scripted import ScriptedCompute, load_study, record
 
 
 def given(lab, records, name="experts.jsonl"):

@@ -16,7 +16,8 @@ from hamo.core.errors import InputError
 from hamo.steps.settings import Settings
 from hamo.sweep.file import shipped
 from hamo.sweep.schema import SPECS
-from hamo.sweep.study import expand_study, load_study
+from hamo.sweep.study import expand_study
+from tests.scripted import load_study
 
 DOMAINS = ("scienceworld", "alfworld", "webshop")
 COMPARED = ["base", "harness_only", "agent_tuning", "eto", "hamo", "joint"]

@@ -5,7 +5,8 @@ import pytest
 from hamo.core.errors import InputError
 from hamo.sweep.file import shipped
 from hamo.sweep.schema import SPECS
-from hamo.sweep.study import expand_study, load_study
+from hamo.sweep.study import expand_study
+from tests.scripted import load_study
 
 CLEAN = """\
 seeds: 2

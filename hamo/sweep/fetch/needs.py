@@ -28,6 +28,7 @@ from hamo.sweep.study import Study, expand_study
 
 ENVIRONMENTS: tuple[str, ...] = get_args(DomainName)
 SCIENCEWORLD_LISTS = tuple(f"eto_sciworld_{split}_indices.json" for split in SPLITS)
+FETCH = "Run `hamo data fetch` with the same sweep."
 WITHOUT_FULL = "To leave out the full catalogue, and ETO's files for it, add webshop.catalogue=small."
 
 

@@ -22,7 +22,7 @@ from hamo.sweep import checkpoints
 from hamo.sweep.fetch.needs import find_needs
 from hamo.sweep.fetch.sources import published
 from hamo.sweep.file import shipped
-from hamo.sweep.study import load_study
+from tests.scripted import load_study
 from tests.sweep.fetch.mirror import zipped
 
 SCIENCEWORLD = {f"eto_sciworld_{split}_indices.json" for split in ("train", "dev", "test")}
