@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hamo.core.errors import HamoError, InputError
+from hamo.core.errors import HamoError, InputError, outage
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -24,7 +24,7 @@ def hamo() -> None:
 with_overrides = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 with_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, for scripts.")
 with_out = click.option(
-    "--out", default="runs", show_default=True, metavar="DIR", help="Where studies and their store are kept."
+    "--out", default="runs", show_default=True, metavar="DIR", help="The folder or S3 URI of studies and their store."
 )
 
 
@@ -105,14 +105,44 @@ def report(source: str, overrides: tuple[str, ...], out: str, reference: str | N
 @click.argument("sweep", required=False)
 @with_overrides
 @with_out
-def doctor(sweep: str | None, overrides: tuple[str, ...], out: str) -> None:
+@click.option("--cluster", is_flag=True, help="Also try every node, then train, serve and play, and record the rates.")
+def doctor(sweep: str | None, overrides: tuple[str, ...], out: str, cluster: bool) -> None:
     """Check Java, data, models, storage and devices.
 
     It says how to mend what SWEEP lacks, and downloads nothing. Without a sweep, missing data is only noted.
     """
     from hamo.sweep.doctor import examine
 
-    sys.exit(examine(sweep, overrides, out, _console()))
+    sys.exit(examine(sweep, overrides, out, cluster, _console()))
+
+
+@hamo.group()
+def store() -> None:
+    """Look after the store that the studies under --out share."""
+
+
+@store.command()
+@with_out
+@click.option("--repair", is_flag=True, help="Remove what is damaged, so that the next run computes it again.")
+def verify(out: str, repair: bool) -> None:
+    """Check every stored step and adapter against its digest."""
+    from hamo.sweep import upkeep
+
+    sys.exit(upkeep.verify(out, repair, _console()))
+
+
+@store.command()
+@with_out
+@click.option("--superseded", is_flag=True, help="Also drop the trials of a study's runs between its first and latest.")
+@click.option("--dry-run", is_flag=True, help="Say how much it would free, and remove nothing.")
+def clean(out: str, superseded: bool, dry_run: bool) -> None:
+    """Remove the adapters and episodes that no study uses.
+
+    To give a study up, delete its folder first.
+    """
+    from hamo.sweep import upkeep
+
+    upkeep.clean(out, superseded, dry_run, _console())
 
 
 @hamo.group()
@@ -165,3 +195,6 @@ def main() -> None:
     except HamoError as error:
         click.echo(f"hamo: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        click.echo(f"hamo: {outage(error, error.filename)}", err=True)
+        sys.exit(1)

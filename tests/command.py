@@ -10,8 +10,13 @@ import time
 from pathlib import Path
 
 import psutil
+import pyarrow.parquet as pq
+from safetensors.torch import load
+
+from hamo.store.places import listing, opened
 
 HAMO = str(Path(sys.executable).with_name("hamo"))
+ON_CPU = ("engine=transformers", "precision=float32")  # for pretend GPUs
 TINY = """
 model: {model}
 seeds: 1
@@ -29,9 +34,9 @@ eval: {{max_turns: 3, max_tokens: 4}}
 class User:
     """Has a folder with the sweep `tiny.yaml`, for a small model on the real ScienceWorld."""
 
-    def __init__(self, folder, model):
-        self.folder = folder
-        self.results = folder / "runs" / "tiny"
+    def __init__(self, folder, model, out=None):
+        self.folder, self.out = folder, out or folder / "runs"
+        self.results = self.out / "tiny"
         (folder / "tiny.yaml").write_text(TINY.format(model=model))
 
     def start(self, *overrides, **environment):
@@ -56,7 +61,7 @@ class User:
 
     @property
     def summary(self):
-        return json.loads((self.results / "summary.json").read_text())
+        return json.loads((self.results / "summary.json").read_bytes())
 
     @property
     def computed(self):
@@ -64,10 +69,21 @@ class User:
 
     @property
     def scores(self):
-        return list(csv.DictReader((self.results / "scores.csv").read_text().splitlines()))
+        return list(csv.DictReader((self.results / "scores.csv").read_bytes().decode().splitlines()))
 
-    def stored(self, kind="*"):
-        return list(self.folder.glob(f"runs/_store/steps/{kind}/*/*.json"))
+    def stored(self, kind=""):
+        return [
+            file for file in listing(self.out / f"_store/steps/{kind}".rstrip("/")) if file.place.name.endswith(".json")
+        ]
+
+    @property
+    def episodes(self):
+        return pq.read_table(opened(self.results / "episodes.parquet")).to_pylist()
+
+    def adapter(self, trial=0):
+        """That of the last stage."""
+        digest = [*self.summary["trials"][trial]["stages"].values()][-1]["training"]["adapter"]
+        return load((self.out / "_store" / "folders" / digest / "adapter_model.safetensors").read_bytes())
 
 
 def until(condition, process):

@@ -1,6 +1,7 @@
 import os
 import shutil
 import tarfile
+import uuid
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from hamo.core.records import Backbone, Checkpoint
 from hamo.envs.scienceworld import ScienceWorldSettings
 from hamo.sweep.checkpoints import download
 from tests.command import User
+from tests.s3 import S3
 from tests.scripted import Lab
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -100,6 +102,26 @@ def sample_data(third_party, alfworld_editions, monkeypatch):
     monkeypatch.setenv("HAMO_DATA", str(third_party))
     monkeypatch.setenv("ALFWORLD_DATA", str(alfworld_editions["move"]))
     monkeypatch.setenv("WEBSHOP_DATA", str(third_party / "webshop"))
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        server = S3(tmp_path_factory.mktemp("s3"))
+        for name, value in server.variables.items():
+            patch.setenv(name, value)
+        yield server
+        server.kill()
+
+
+@pytest.fixture(params=["folder", "s3"])
+def out(request, tmp_path):
+    """An unused `--out` of each kind."""
+    if request.param == "folder":
+        return str(tmp_path / "runs")
+    request.getfixturevalue("s3")
+    return f"s3://studies/{uuid.uuid4().hex}/my runs"
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ import zlib
 from collections import Counter
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from unittest import mock
 
@@ -101,6 +103,12 @@ def saying(renderer, text):
     return Completion(tokens, (-0.5,) * len(tokens), cached=0)
 
 
+def keep_made_up_adapter(job, store):
+    with TemporaryDirectory() as folder:
+        Path(folder, "weights").write_text(fingerprint(replace(job, backbone=None)))
+        return store.keep_folder(Path(folder)), TrainLog((2.0, 1.0), sum(len(each.tokens) for each in job.examples))
+
+
 class ScriptedCompute:
     def __init__(self):
         self.jobs, self.rollouts, self.requests = [], [], []
@@ -132,10 +140,9 @@ class ScriptedCompute:
             vector[zlib.crc32(word.encode()) % 64] += 1
         return (vector / np.linalg.norm(vector)).tobytes()
 
-    async def train(self, job, folder):
+    async def train(self, job, store):
         self.jobs.append(job)
-        (folder / "weights").write_text(fingerprint(replace(job, backbone=None)))
-        return TrainLog((2.0, 1.0), sum(len(example.tokens) for example in job.examples))
+        return keep_made_up_adapter(job, store)
 
     async def play(self, rollout, urgent=False):
         self.rollouts.append(rollout)
@@ -160,12 +167,12 @@ class Lab:
     eval.max_turns: 5
     """
 
-    def __init__(self, folder, model):
-        self.folder = folder
+    def __init__(self, folder, model, out=None):
+        self.folder, self.out = folder, out or str(folder / "runs")
         self.sweep = folder / "lab.yaml"
         self.sweep.write_text(self.SWEEP.format(model=model))
-        self.store = open_store(str(folder / "runs"))
-        self.results = folder / "runs" / "lab"
+        self.store = open_store(self.out)
+        self.results = self.store.root.parent / "lab"
         self.efforts = ()  # that a run reports, in all and in its warm-up
 
     def run(self, *overrides, compute=None):
@@ -189,9 +196,9 @@ class Lab:
             failures = {at: r.failure for at, r in enumerate(self._walk(trials, compute)) if r.failure}
             return Invocation(self._executor.computed, Status(), failures, *self.efforts)
 
-        cluster = SimpleNamespace(hardware=Hardware(0, 1, 1), running=lambda log: nullcontext())
+        cluster = SimpleNamespace(hardware=Hardware(0, 1, 1), embedded=True, running=lambda log: nullcontext())
         with mock.patch("hamo.sweep.run.Cluster", lambda: cluster), mock.patch("hamo.sweep.launch.launch", launch):
-            return hamo(name, sweep or self.sweep, *arguments, "--out", self.folder / "runs", status=status)
+            return hamo(name, sweep or self.sweep, *arguments, "--out", self.out, status=status)
 
     def answer(self, *overrides, compute=None):
         """The analysis after a run, without the time that its files take."""
@@ -201,7 +208,7 @@ class Lab:
 
     @property
     def summary(self):
-        return json.loads((self.results / "summary.json").read_text())
+        return json.loads((self.results / "summary.json").read_bytes())
 
     def _walk(self, trials, compute):
         self.compute = compute or ScriptedCompute()

@@ -14,6 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from platformdirs import user_cache_path
 
 from hamo.analysis.claims import Claim
 from hamo.analysis.episodes import EPISODE, conduct, episode_table
@@ -22,11 +23,12 @@ from hamo.core.errors import InputError, StoreError
 from hamo.core.keys import fingerprint
 from hamo.steps.recorded import Report
 from hamo.steps.step import codec
-from hamo.store.store import drafting, publish
+from hamo.store.places import Place, Remote, drafting, opened, publish
 
 Costs = Mapping[str, Mapping[str, int]]  # by step
 
 FORMAT = 1
+LEDGER_KEY = 16  # characters of a step's key in a trial's costs
 SILENT_S = 180  # without a pulse, after which a run counts as gone
 
 
@@ -123,7 +125,14 @@ class Pulse:
 
 @dataclass(frozen=True)
 class Archive:
-    folder: Path
+    folder: Place
+
+    @property
+    def desk(self) -> Path:
+        """Where libraries that need a disk write: the folder itself, or one in this machine's cache for S3."""
+        if isinstance(self.folder, Remote):
+            return user_cache_path("hamo") / "studies" / f"{self.folder.name}-{fingerprint(self.folder)[:8]}"
+        return self.folder
 
     def save_study(self, study: StudyRecord) -> None:
         publish(self.folder / "study.json", codec(StudyRecord).dump_json(study, indent=1), replace=True)
@@ -143,12 +152,16 @@ class Archive:
         return self._study("declared.json")
 
     def save_pulse(self, pulse: Pulse) -> None:
-        publish(self.folder / "progress.json", codec(Pulse).dump_json(pulse), replace=True)
+        if (self.folder / "study.json").exists():  # else the folder is not mounted
+            publish(self.folder / "progress.json", codec(Pulse).dump_json(pulse), replace=True)
 
     def pulse(self) -> Pulse:
-        return self._read(file, Pulse) if (file := self.folder / "progress.json").exists() else Pulse(0, False)
+        try:
+            return self._read(self.folder / "progress.json", Pulse)
+        except StoreError:
+            return Pulse(0, False)
 
-    def file(self, arm: ArmRecord, seed: int) -> Path:
+    def file(self, arm: ArmRecord, seed: int) -> Place:
         return self.folder / "trials" / f"{fingerprint(arm.name, arm.protocol)[:16]}-{seed}.parquet"
 
     def save_trial(self, arm: ArmRecord, trial: TrialResult, steps: Iterable[str], costs: Costs) -> None:
@@ -178,7 +191,7 @@ class Archive:
                 learned=trial.learned,
                 digest=digest,
             )
-            ledger = json.dumps({key[:16]: cost for key, cost in costs.items()})
+            ledger = json.dumps({key[:LEDGER_KEY]: cost for key, cost in costs.items()})
             writer.add_key_value_metadata({"record": codec(TrialRecord).dump_json(record), "costs": ledger})
 
     def open(self, arm: ArmRecord, seed: int) -> "TrialFile":
@@ -192,7 +205,10 @@ class Archive:
     def _has_results(self, study: StudyRecord) -> bool:
         learning = [arm for arm in study.arms if arm.settings["method"] != "base"] or study.arms
         trials = (self.open(arm, seed).record for seed in study.seeds for arm in learning)
-        return any(evaluation.stage for trial in trials for evaluation in trial.evaluations)
+        try:
+            return any(evaluation.stage for trial in trials for evaluation in trial.evaluations)
+        except StoreError:
+            return True
 
     def _intact(self, arm: ArmRecord, seed: int, digest: str) -> bool:
         try:
@@ -200,10 +216,10 @@ class Archive:
         except StoreError:
             return False
 
-    def _read(self, file: Path, kind: Any) -> Any:
+    def _read(self, file: Place, kind: Any) -> Any:
         try:
             return codec(kind).validate_json(file.read_bytes())
-        except (OSError, ValueError):
+        except (FileNotFoundError, ValueError):
             raise StoreError(
                 f"{file} is missing or damaged. Restore it, or delete it and run the study again."
             ) from None
@@ -212,15 +228,18 @@ class Archive:
 class TrialFile:
     """One version of a trial's file, whatever a running study writes meanwhile."""
 
-    def __init__(self, path: Path, unstarted: TrialRecord) -> None:
+    def __init__(self, path: Place, unstarted: TrialRecord) -> None:
         self.record = unstarted
         self._file: Any = None
         if path.exists():
+            stream = opened(path)
             try:
-                self._file = pq.ParquetFile(pa.memory_map(str(path)))
+                self._file = pq.ParquetFile(stream)
                 self.record = codec(TrialRecord).validate_json(self._file.metadata.metadata[b"record"])
             except (OSError, ValueError, KeyError):
-                raise StoreError(f"{path} is damaged. Run the study again to rebuild it from the store.") from None
+                raise StoreError(
+                    f"{path} is damaged. A run with its settings rebuilds it; or delete it to do without that trial."
+                ) from None
 
     def costs(self) -> Costs:
         return json.loads(self._file.metadata.metadata[b"costs"]) if self._file else {}

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,14 +24,14 @@ from hamo.analysis.statistics import Estimate
 from hamo.analysis.tables import Table, tables
 from hamo.core.errors import InputError
 from hamo.core.keys import fingerprint
-from hamo.store.store import drafting, publish
+from hamo.store.places import Place, drafting, opened, publish
 
 CONTRAST = ("metric", "arm", "reference", "n", "difference", "low", "high", "p", "p_holm")
 LEDGER = ".hamo-outputs"  # the files that hamo wrote into the folder, which alone it may replace or delete
 
 
-def write_outputs(answer: Answer, folder: Path) -> tuple[Mapping[str, Table], Mapping[str, Plot]]:
-    ours = set(ledger.read_text().split()) if (ledger := folder / LEDGER).exists() else set()
+def write_outputs(answer: Answer, folder: Place) -> tuple[Mapping[str, Table], Mapping[str, Plot]]:
+    ours = set(ledger.read_bytes().decode().split()) if (ledger := folder / LEDGER).exists() else set()
     contrasts = [CONTRAST, *([row[key] for key in CONTRAST] for row in map(_contrast, answer.contrasts))]
     numbers = {"contrasts.csv": _sheet(contrasts), "metrics.csv": _sheet(_metric_rows(answer))}
     numbers["summary.json"] = json.dumps(_summary(answer), indent=1)
@@ -58,7 +57,7 @@ def write_outputs(answer: Answer, folder: Path) -> tuple[Mapping[str, Table], Ma
     return made, drawn
 
 
-def _write(folder: Path, files: Mapping[str, str | bytes]) -> None:
+def _write(folder: Place, files: Mapping[str, str | bytes]) -> None:
     for name, content in files.items():
         publish(folder / name, content.encode() if isinstance(content, str) else content, replace=True)
 
@@ -91,13 +90,13 @@ def _metric_rows(answer: Answer) -> Iterator[list[object]]:
             yield from ([metric, arm.name, seed, value] for seed, value in seeds if not np.isnan(value))
 
 
-def _write_episodes(study: Gathered, file: Path) -> None:
+def _write_episodes(study: Gathered, file: Place) -> None:
     """A trial at a time. A file that already holds these trials is left as it is."""
     stamp = fingerprint(
         [(trial.arm, trial.seed, trial.digest, study.arms[trial.arm].protocol) for trial in study.records]
     )
     with suppress(OSError, ValueError, KeyError):
-        if pq.read_metadata(file).metadata[b"trials"] == stamp.encode():
+        if pq.read_metadata(opened(file)).metadata[b"trials"] == stamp.encode():
             return
     with drafting(file, replace=True) as stream, pq.ParquetWriter(stream, EPISODE, compression="zstd") as writer:
         for trial in study.records:

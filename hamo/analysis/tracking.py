@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from hamo.analysis.results import training_losses
 from hamo.core.keys import fingerprint
 from hamo.core.settings import setting
-from hamo.store.store import publish
+from hamo.store.places import publish
 
 if TYPE_CHECKING:
     from hamo.analysis.archive import ArmRecord, TrialRecord

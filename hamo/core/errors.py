@@ -1,5 +1,7 @@
 """Failures, named after what failed. Their messages are written for the user."""
 
+import os
+
 
 class HamoError(Exception):
     """A failure whose message says all that the user needs; it is shown without a traceback."""
@@ -25,6 +27,14 @@ class StoreError(HamoError):
     """A stored file is unreadable or does not match its digest."""
 
 
+class StorageOutage(StoreError):
+    """The storage is full or out of reach. No more work is started, since it could not be kept."""
+
+
+class DamagedAdapter(StoreError):
+    """A stored adapter does not match its digest. It has been removed, so its trial can train it again."""
+
+
 class AdapterError(HamoError):
     """An adapter did not train, or an engine does not serve what was trained."""
 
@@ -39,6 +49,12 @@ class UnknownTask(HamoError):
 
 class PromptTooLong(HamoError):
     """A prompt leaves no room for a reply. An agent may shorten it; otherwise the episode ends."""
+
+
+def outage(error: OSError, place: object) -> StorageOutage:
+    cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split()).rstrip(".")
+    where = f" at {place}" if place else ""
+    return StorageOutage(f"The storage{where} failed: {cause}. What it holds is safe; mend it and run again.")
 
 
 def headline(error: BaseException) -> str:

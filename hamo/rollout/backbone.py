@@ -36,13 +36,13 @@ def _delegate(
 AttentionInterface.register("hamo_packed", _delegate)
 
 
-def load_backbone(backbone: Backbone) -> Any:
-    """The frozen model, on this process's GPU if it has one."""
+def load_backbone(backbone: Backbone, device: str | None = None) -> Any:
+    """The frozen model, by default on this process's GPU if it has one."""
     model = AutoModelForCausalLM.from_pretrained(
         backbone.checkpoint.path,
         dtype=getattr(torch, backbone.precision),
         attn_implementation="hamo_packed",
-        device_map="cuda" if torch.cuda.is_available() else "cpu",
+        device_map=device or ("cuda" if torch.cuda.is_available() else "cpu"),
     )
     return model.requires_grad_(False).eval()
 

@@ -29,7 +29,15 @@ class Probe:
         (folder / FILE).write_text(json.dumps(asdict(self)))
 
 
-async def verify(engine: Engine, adapter: Adapter) -> None:
+@dataclass(frozen=True)
+class Agreement:
+    """Mean gaps in log-probability: between engine and trainer, and between the adapter and none."""
+
+    error: float
+    effect: float
+
+
+async def verify(engine: Engine, adapter: Adapter) -> Agreement:
     probe = Probe(**json.loads(Path(adapter.path, FILE).read_text()))
     served = await engine.score(probe.tokens, adapter)
     served_base = await engine.score(probe.tokens, None)
@@ -43,6 +51,7 @@ async def verify(engine: Engine, adapter: Adapter) -> None:
             f"The engine does not serve adapter {adapter.digest[:12]} as it was trained: its log-probabilities "
             f"are {error:.4f} from the trainer's, and the adapter's whole effect is {effect:.4f}."
         )
+    return Agreement(error, effect)
 
 
 def _gap(a: list[float], b: list[float]) -> float:

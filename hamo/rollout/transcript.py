@@ -1,9 +1,10 @@
 """An episode's access to the model. It records the exact tokens of every call."""
 
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from hamo.core.errors import PromptTooLong
+from hamo.core.errors import AdapterError, PromptTooLong
 from hamo.core.keys import derive_seed
 from hamo.core.records import Adapter, Completion, Decoding, Message, Reply, Request, Segment, Usage
 from hamo.rollout.renderer import Renderer
@@ -44,6 +45,8 @@ class Transcript:
         self._calls += 1
         request = Request(prompt, self.adapter, decoding, seed, self.renderer.stop)
         completion = await self.generate(request)
+        if math.isnan(sum(completion.logprobs)):  # greedy decoding would otherwise play on, and be scored
+            raise AdapterError("The model's output is not finite. Check its weights, or try precision=float32.")
         self.usage = self.usage.plus(request, completion)
 
         if continues:

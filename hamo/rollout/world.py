@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from hamo.core.errors import InfrastructureError, SimulatorCrash, UnknownTask
@@ -11,12 +12,18 @@ from hamo.core.records import Exchange, Match, Opening, Outcome, Recording, Spli
 
 T = TypeVar("T")
 
+SLOWER = 5  # than a move, what any other call may be
+
 
 class World:
-    """Holds one episode at a time, on a thread of its own, so that no episode waits for another."""
+    """Holds one episode at a time, on a thread of its own, so that no episode waits for another.
 
-    def __init__(self, environment: Environment) -> None:
+    A simulator that takes over `patience` seconds for a move counts as lost.
+    """
+
+    def __init__(self, environment: Environment, patience: float = 120) -> None:
         self._environment = environment
+        self._patience = patience
         self._simulator: Simulator | None = None
         self._thread = ThreadPoolExecutor(1)
         self._exchanges: list[Exchange] = []
@@ -26,17 +33,17 @@ class World:
         return await self._call(lambda simulator: simulator.tasks(kind, split))
 
     async def reset(self, task: Task) -> Opening:
-        self._opening = await self._call(lambda simulator: simulator.reset(task))
+        self._opening = await self._call(lambda simulator: simulator.reset(task), move=True)
         self._exchanges = []
         return self._opening
 
     async def step(self, action: str) -> Outcome:
         """Raises `SimulatorCrash` only if a fresh process, given the same actions, crashes on this one too."""
         try:
-            outcome = await self._call(lambda simulator: simulator.step(action))
+            outcome = await self._call(lambda simulator: simulator.step(action), move=True)
         except SimulatorCrash:
             await self._replay()
-            outcome = await self._call(lambda simulator: simulator.step(action))
+            outcome = await self._call(lambda simulator: simulator.step(action), move=True)
         self._exchanges.append(Exchange(action, outcome))
         return outcome
 
@@ -93,13 +100,18 @@ class World:
             pass
         raise InfrastructureError(f"{self._opening.task.id} crashed, and then did not replay as before.")
 
-    async def _call(self, use: Callable[[Simulator], T]) -> T:
-        def call() -> T:
-            self._simulator = self._simulator or self._environment.start()
-            try:
-                return use(self._simulator)
-            except InfrastructureError:
-                self.close()
-                raise
+    async def _call(self, use: Callable[[Simulator], T], move: bool = False) -> T:
+        self._simulator = self._simulator or await self._within(SLOWER * self._patience, self._environment.start)
+        try:
+            return await self._within(self._patience * (1 if move else SLOWER), partial(use, self._simulator))
+        except InfrastructureError:
+            self.close()
+            raise
 
-        return await asyncio.get_running_loop().run_in_executor(self._thread, call)
+    async def _within(self, seconds: float, call: Callable[[], T]) -> T:
+        running = asyncio.get_running_loop().run_in_executor(self._thread, call)
+        if not (await asyncio.wait([running], timeout=seconds))[0]:
+            running.cancel()
+            self._thread = ThreadPoolExecutor(1)  # the old one ends when its simulator is closed
+            raise InfrastructureError(f"A simulator of {self._environment.name} gave no answer in {seconds:g} s.")
+        return running.result()

@@ -2,20 +2,18 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable
-from pathlib import Path
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import ray
 from ray.exceptions import RayError, RayTaskError
-from ray.util.placement_group import placement_group, remove_placement_group
 
 from hamo.core.errors import HamoError, InfrastructureError, ResourceError, headline
+from hamo.runtime.cluster import DRIVER, on
 
 T = TypeVar("T")
 
-DRIVER = Path("/dev/nvidiactl")
-SLIVER = 0.01  # of a CPU, for Tune trials and Train workers: both refuse zero, and the scheduler does the sharing
+PLACING_S = 90  # for a process to start on a node that has room
 
 
 async def answer(call: Awaitable[T]) -> T:
@@ -30,34 +28,20 @@ async def answer(call: Awaitable[T]) -> T:
         raise InfrastructureError(f"A Ray worker was lost: {str(error).splitlines()[0]}") from None
 
 
-async def loaded(what: str, handle: Any, call: Awaitable[T]) -> T:
+async def loaded(what: str, handle: Any, load: Callable[[], Awaitable[T]]) -> T:
     """Await a new actor's loading. If that fails, the actor gives up its devices and another may be tried."""
     try:
-        return await answer(call)
-    except RayTaskError as error:
+        await asyncio.wait_for(answer(handle.healthy.remote()), PLACING_S)  # Ray itself would wait for ever
+        return await answer(load())
+    except (HamoError, RayTaskError, TimeoutError) as error:
         ray.kill(handle)
+        if isinstance(error, HamoError):
+            raise
+        if not isinstance(error, RayTaskError):
+            raise InfrastructureError(f"{what} did not start. Another job may have taken its GPU.") from None
         logs = ray._private.worker.global_worker.node.get_logs_dir_path()
         cause = headline(error)
         raise InfrastructureError(f"{what} did not start: {cause} See its node's worker-* logs in {logs}.") from None
-    except HamoError:
-        ray.kill(handle)
-        raise
-
-
-def await_room(purpose: str, bundles: list[dict[str, float]], seconds: float) -> None:
-    """Block until the cluster has room. Ray itself would wait for ever, without saying for what."""
-    group = placement_group(bundles)
-    try:
-        if not group.wait(seconds):
-            free = ray.available_resources()
-            shortage = ", ".join(
-                f"{sum(b[name] for b in bundles):g} {name} with {free.get(name, 0):g} free" for name in bundles[0]
-            )
-            raise ResourceError(
-                f"Waited {seconds:g} s for {purpose}: it needs {shortage}. Free some, or raise resources.wait_seconds."
-            )
-    finally:
-        remove_placement_group(group)
 
 
 def prepare_process(threads: int, gpu: bool) -> None:
@@ -103,8 +87,8 @@ class ActorWorker:
 
     async def alive(self) -> bool:
         try:
-            return bool(await answer(self.handle.healthy.remote()))
-        except InfrastructureError:
+            return bool(await asyncio.wait_for(answer(self.handle.healthy.remote()), PLACING_S))
+        except (InfrastructureError, TimeoutError):
             return False
 
     async def stop(self) -> None:
@@ -116,6 +100,7 @@ class ActorWorker:
             ray.kill(self.handle)
 
 
-def spawn(actor: type[Actor], *arguments: object, **options: Any) -> Any:
+def spawn(actor: type[Actor], *arguments: object, node: str, **options: Any) -> Any:
     """Start an actor that reserves no CPU: the scheduler bounds how many are busy."""
-    return ray.remote(actor).options(num_cpus=0, max_concurrency=10_000, **options).remote(*arguments)
+    remote = ray.remote(actor).options(num_cpus=0, max_concurrency=10_000, label_selector=on(node), **options)
+    return remote.remote(*arguments)

@@ -4,12 +4,12 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from hamo.core.errors import InfrastructureError, headline
 from hamo.core.protocols import Environment
 from hamo.core.records import (
+    Backbone,
     Checkpoint,
     Completion,
     Episode,
@@ -24,13 +24,17 @@ from hamo.core.records import (
     Usage,
 )
 from hamo.rollout.episode import Rollout
+from hamo.rollout.probe import Agreement
 from hamo.rollout.reenactment import Reenactment
 from hamo.runtime import embedders, environments
 from hamo.runtime.actors import ActorWorker, answer
 from hamo.runtime.engines import EngineWorker, start_engine
-from hamo.runtime.resources import Effort, Hardware, ResourceSettings
-from hamo.runtime.scheduler import Pool, Scheduler
-from hamo.runtime.trainers import Group, start_trainer
+from hamo.runtime.layout import engine_gpus, training_shards
+from hamo.runtime.pools import Nodes, Pool
+from hamo.runtime.resources import Effort, Terms
+from hamo.runtime.scheduler import Scheduler
+from hamo.runtime.trainers import Group, TrainWorker, start_trainer
+from hamo.store.store import Store
 from hamo.training.settings import TrainJob, TrainLog
 
 T = TypeVar("T")
@@ -40,15 +44,16 @@ EMBEDDER_THREADS = 4
 
 
 class RayCompute:
-    """Without GPUs, the one device is a node's cores, and engine and trainer take turns on them."""
+    """Without GPUs, a device is a node's cores, and engine and trainer take turns on them."""
 
-    def __init__(self, hardware: Hardware, resources: ResourceSettings, scratch: Path) -> None:
-        self._hardware = hardware
-        self._resources = resources
-        self._scratch = scratch
+    def __init__(self, store: Store, terms: Terms) -> None:
+        self._store, self._terms = store, terms
+        self._hardware = hardware = terms.hardware
+        self._resources = terms.resources
         self._gpu = hardware.gpus > 0
         self._threads = 1 if self._gpu else hardware.cores
-        self.scheduler = Scheduler(max(hardware.gpus, 1), resident=not self._gpu)
+        self.scheduler = Scheduler(resident=not self._gpu)
+        self.ranks: dict[str, float] = {}  # by the name of each training that has been asked for
         # Work that waits for no engine is bound by the cores, so more simulators would only cost memory.
         self._cores = asyncio.Semaphore(hardware.total_cores)
         self.asked: Counter[str] = Counter()
@@ -97,23 +102,18 @@ class RayCompute:
 
         return await self._retry("embeddings", attempt)
 
-    async def train(self, job: TrainJob, folder: Path) -> TrainLog:
-        workers = self._resources.train_workers
-        group = Group(job.backbone, workers, max(1, self._threads // workers), self._gpu)
-        start = partial(start_trainer, group, self._scratch, self._resources.wait_seconds)
-        pool = Pool("train", group, start, devices=workers if self._gpu else 1)
-
-        async def attempt() -> TrainLog:
-            async with self.scheduler.lease(pool, urgent=True) as trainer:
-                return await trainer.train(job, folder, partial(self.losses.__setitem__, job.name))
+    async def train(self, job: TrainJob, store: Store) -> tuple[str, TrainLog]:
+        async def attempt() -> tuple[str, TrainLog]:
+            async with self.scheduler.lease(self._trainers(job.backbone), True, self.ranks.get(job.name, 0)) as trainer:
+                return await trainer.train(job, store, partial(self.losses.__setitem__, job.name))
 
         try:
-            log = await self._retry("trainings", attempt)
+            digest, log = await self._retry("trainings", attempt)
         finally:
             self.losses.pop(job.name, None)
         self.tokens.update(tokens_trained=log.tokens)
         self.warm_up = self.warm_up or self.effort()
-        return log
+        return digest, log
 
     async def play(self, rollout: Rollout, urgent: bool = False) -> Episode:
         async def attempt() -> Episode:
@@ -129,6 +129,13 @@ class RayCompute:
         self._count(episode.usage)
         return episode
 
+    async def agreement(self, served: Served, digest: str) -> Agreement:
+        async def attempt() -> Agreement:
+            async with self.scheduler.lease(self._engines(served), urgent=True) as engine:
+                return await answer(engine.handle.agreement.remote(digest))
+
+        return await self._retry("probes", attempt)
+
     def _count(self, usage: Usage) -> None:
         self.tokens.update(tokens_encoded=usage.encoded, tokens_generated=usage.generated)
 
@@ -139,13 +146,24 @@ class RayCompute:
 
         return await self._retry(work, attempt)
 
+    def _trainers(self, backbone: Backbone) -> Pool[TrainWorker]:
+        asked, shards = self._resources.train_workers, training_shards(backbone, self._hardware)
+
+        def start(nodes: Nodes) -> Awaitable[TrainWorker]:
+            nodes = nodes if self._gpu else nodes * (asked or 1)
+            threads, seconds = max(1, self._threads // len(nodes)), self._resources.checkpoint_seconds
+            return start_trainer(Group(backbone, nodes, threads, self._gpu, shards > 1, seconds))
+
+        devices = max(shards, asked or self._terms.train_width) if self._gpu else 1
+        return Pool("train", backbone, start, devices=devices, fewest=devices if asked else shards)
+
     def _engines(self, served: Served) -> Pool[EngineWorker]:
         episodes = self._resources.most_episodes(self._gpu)
-        start = partial(start_engine, served, episodes, self._threads, self._gpu, self._resources.wait_seconds)
-        return Pool("engine", served, start, slots=episodes, devices=1)
+        start = partial(start_engine, served, self._store, episodes, self._threads, self._gpu)
+        return Pool("engine", served, start, episodes, engine_gpus(served, self._hardware), together=True)
 
     def _worlds(self, environment: Environment) -> Pool[ActorWorker]:
-        start = partial(environments.start_environments, environment)
+        start = partial(environments.start_environments, environment, self._resources.patience_seconds)
         return Pool("environment", environment, start, slots=environments.WORLDS)
 
     async def _retry(self, work: str, attempt: Callable[[], Awaitable[T]]) -> T:

@@ -1,17 +1,18 @@
 """The one actor that all trials of a study send their missing steps to."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from hamo.runtime.actors import Actor
+from hamo.runtime.census import Census
 from hamo.runtime.compute import RayCompute
-from hamo.runtime.resources import Effort, Hardware, ResourceSettings
+from hamo.runtime.resources import Effort, Terms
 from hamo.steps.builtin import Train
 from hamo.steps.runner import Executor
 from hamo.steps.step import Step
-from hamo.store.store import Store
+from hamo.store.store import TRAIN, Store
 
 
 @dataclass(frozen=True)
@@ -24,24 +25,43 @@ class Status:
     learned: dict[int, int] = field(default_factory=dict)
     retries: int = 0
     failed: dict[str, int] = field(default_factory=dict)  # by message
+    node_seconds: dict[str, float] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
 class Coordinator(Actor):
-    def __init__(self, store: Store, hardware: Hardware, resources: ResourceSettings, scratch: Path) -> None:
-        self._compute = RayCompute(hardware, resources, scratch)
-        self._executor = Executor(store, self._compute)
+    """`name` is this actor's, by which other studies find it."""
+
+    def __init__(self, store: Store, terms: Terms, name: str, compute: type[RayCompute]) -> None:
+        self._compute = compute(store, terms)
+        self._census = Census(self._compute.scheduler, terms, name)
+        self._counting: asyncio.Task[None] | None = None
+        self._executor = Executor(store, self._compute, self._compute.scheduler.halt)
         self._learned: dict[int, int] = {}
+        self._ahead: dict[int, float] = {}
         self._losses: dict[int, Sequence[float]] = {}  # of each trial's finished stages
         self._training: dict[int, str] = {}
         self._ended: set[int] = set()
 
+    async def start(self) -> None:
+        self._counting = asyncio.create_task(self._census.keep())
+
+    async def demand(self) -> tuple[int, ...]:
+        """Other studies ask this, and they may be of other releases."""
+        return tuple(self._census.demand())
+
     async def provide(self, trial: int, steps: Sequence[Step[Any]]) -> list[bytes]:
         if isinstance(steps[0], Train):
             self._training[trial] = steps[0].key
+        if steps[0].kind == TRAIN:
+            ranks = self._compute.ranks
+            ranks[steps[0].key] = max(ranks.get(steps[0].key, 0), self._ahead.get(trial, 0))
         return await self._executor.provide(steps)
 
-    async def reached(self, trial: int, stage: int, losses: Sequence[float]) -> None:
+    async def reached(self, trial: int, stage: int, losses: Sequence[float], ahead: float) -> None:
+        """Trials with the most training `ahead` train first, since nothing else can shorten the study."""
         self._learned[trial] = stage
+        self._ahead[trial] = ahead
         self._losses[trial] = losses
         self._training.pop(trial, None)
 
@@ -56,9 +76,15 @@ class Coordinator(Actor):
 
     async def status(self) -> Status:
         compute = self._compute
-        seconds = dict(compute.scheduler.busy_seconds)
         return Status(
-            dict(compute.asked), dict(compute.done), seconds, self._learned, compute.retries, dict(compute.failed)
+            asked=dict(compute.asked),
+            done=dict(compute.done),
+            device_seconds=dict(compute.scheduler.busy_seconds),
+            learned=self._learned,
+            retries=compute.retries,
+            failed=dict(compute.failed),
+            node_seconds={self._census.labels[node]: s for node, s in compute.scheduler.node_seconds.items()},
+            notes=tuple(self._census.notes.values()),
         )
 
     async def efforts(self) -> tuple[Effort, Effort]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from hamo.core.records import Checkpoint
 from hamo.runtime.actors import Actor, ActorWorker, loaded, prepare_process, spawn
+from hamo.runtime.pools import Nodes
 
 QUEUE = 256  # texts sent to one actor at a time; a longer backlog starts another
 
@@ -23,7 +24,7 @@ class EmbedderActor(Actor):
         return bytes(vector.astype("<f4"))
 
 
-async def start_embedder(embedder: Checkpoint, threads: int) -> ActorWorker:
-    handle = spawn(EmbedderActor, scheduling_strategy="SPREAD")
-    await loaded("An embedder", handle, handle.load.remote(embedder, threads))
+async def start_embedder(embedder: Checkpoint, threads: int, nodes: Nodes) -> ActorWorker:
+    handle = spawn(EmbedderActor, node=nodes[0])
+    await loaded("An embedder", handle, lambda: handle.load.remote(embedder, threads))
     return ActorWorker(handle, QUEUE)

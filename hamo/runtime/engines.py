@@ -1,49 +1,87 @@
 """Engine actors: each keeps one backbone loaded and serves every adapter."""
 
 import asyncio
+import shutil
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 from hamo.core.errors import InfrastructureError
 from hamo.core.protocols import Engine
 from hamo.core.records import Adapter, Completion, Episode, Request, Served
-from hamo.rollout.probe import verify
-from hamo.runtime.actors import Actor, ActorWorker, await_room, loaded, prepare_process, spawn
+from hamo.rollout.probe import Agreement, verify
+from hamo.runtime.actors import Actor, ActorWorker, loaded, prepare_process, spawn
+from hamo.runtime.pools import Nodes
+from hamo.runtime.scratch import scratch_folder
+from hamo.store.store import Store
+
+KEPT_ADAPTERS = 32  # on this node's disk, beside those in use
 
 
 class EngineActor(Actor):
-    def __init__(self) -> None:
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._engine: Engine
-        self._probes: dict[Adapter, asyncio.Task[None]] = {}
+        self._closing = ExitStack()
+        self._scratch = self._closing.enter_context(scratch_folder())
+        self._adapters: dict[str, asyncio.Task[tuple[Adapter, Agreement]]] = {}  # the least recently used first
+        self._users: Counter[str] = Counter()
         self._healthy = True
 
-    async def load(self, served: Served, threads: int, gpu: bool) -> int:
-        prepare_process(threads, gpu)
+    async def load(self, served: Served, threads: int, gpus: int) -> int:
+        prepare_process(threads, gpus > 0)
         if served.engine == "vllm":
             from hamo.rollout.engines.vllm import VllmEngine
 
-            self._engine = VllmEngine(served)
+            self._engine = VllmEngine(served, max(gpus, 1))
         else:
             from hamo.rollout.engines.transformers import TransformersEngine
 
             self._engine = TransformersEngine(served)
+        self._closing.callback(self._engine.close)
         return self._engine.cache_tokens
 
     async def generate(self, request: Request) -> Completion:
         try:
-            if (adapter := request.adapter) is not None:
-                if adapter not in self._probes:
-                    self._probes[adapter] = asyncio.create_task(verify(self._engine, adapter))
-                await self._probes[adapter]
-            return await self._engine.generate(request)
+            if request.adapter is None:
+                return await self._engine.generate(request)
+            async with self._using(request.adapter.digest) as (adapter, _):
+                return await self._engine.generate(replace(request, adapter=adapter))
         except InfrastructureError:
             self._healthy = False
             raise
+
+    async def agreement(self, digest: str) -> Agreement:
+        async with self._using(digest) as (_, agreement):
+            return agreement
 
     async def healthy(self) -> bool:
         return self._healthy
 
     async def close(self) -> None:
-        self._engine.close()
+        self._closing.close()
+
+    @asynccontextmanager
+    async def _using(self, digest: str) -> AsyncIterator[tuple[Adapter, Agreement]]:
+        """The adapter on this node, once it has matched its digest and the trainer's log-probabilities."""
+        known = self._adapters.pop(digest, None)
+        if known is None or (known.done() and known.exception()):  # it may have been trained again
+            known = asyncio.create_task(self._fetch(digest))
+        self._adapters[digest] = known
+        self._users[digest] += 1
+        for old in [old for old in self._adapters if not self._users[old]][:-KEPT_ADAPTERS]:
+            del self._adapters[old]
+            shutil.rmtree(self._scratch / old, ignore_errors=True)
+        try:
+            yield await known
+        finally:
+            self._users[digest] -= 1
+
+    async def _fetch(self, digest: str) -> tuple[Adapter, Agreement]:
+        adapter = Adapter(digest, str(await asyncio.to_thread(self._store.adapter, digest, self._scratch)))
+        return adapter, await verify(self._engine, adapter)
 
 
 class EngineWorker(ActorWorker):
@@ -63,9 +101,10 @@ class EngineWorker(ActorWorker):
         self._typical += (length - self._typical) / 8
 
 
-async def start_engine(served: Served, episodes: int, threads: int, gpu: bool, wait_seconds: float) -> EngineWorker:
-    if gpu:
-        await asyncio.to_thread(await_room, "an engine", [{"GPU": 1}], wait_seconds)
-    handle = spawn(EngineActor, num_gpus=int(gpu))
-    cache_tokens = await loaded("An engine", handle, handle.load.remote(served, threads, gpu))
+async def start_engine(
+    served: Served, store: Store, episodes: int, threads: int, gpu: bool, nodes: Nodes
+) -> EngineWorker:
+    gpus = len(nodes) if gpu else 0
+    handle = spawn(EngineActor, store, node=nodes[0], num_gpus=gpus)
+    cache_tokens = await loaded("An engine", handle, lambda: handle.load.remote(served, threads, gpus))
     return EngineWorker(handle, episodes, cache_tokens, served.context)

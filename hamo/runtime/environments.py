@@ -9,14 +9,15 @@ from hamo.core.records import Episode, Match, Opening, Recording, Split, Task, T
 from hamo.rollout.episode import Rollout, play
 from hamo.rollout.reenactment import Reenactment, reenact
 from hamo.rollout.world import World
-from hamo.runtime.actors import Actor, ActorWorker, answer, spawn
+from hamo.runtime.actors import Actor, ActorWorker, answer, loaded, spawn
+from hamo.runtime.pools import Nodes
 
 WORLDS = 32  # per actor
 
 
 class EnvironmentActor(Actor):
-    def __init__(self, environment: Environment) -> None:
-        self._environment = environment
+    def __init__(self, environment: Environment, patience: float) -> None:
+        self._environment, self._patience = environment, patience
         self._idle: list[World] = []
 
     async def tasks(self, kind: str, split: Split) -> list[Task]:
@@ -49,12 +50,14 @@ class EnvironmentActor(Actor):
 
     @contextmanager
     def _world(self) -> Iterator[World]:
-        world = self._idle.pop() if self._idle else World(self._environment)
+        world = self._idle.pop() if self._idle else World(self._environment, self._patience)
         try:
             yield world
         finally:
             self._idle.append(world)
 
 
-async def start_environments(environment: Environment) -> ActorWorker:
-    return ActorWorker(spawn(EnvironmentActor, environment, scheduling_strategy="SPREAD"), WORLDS)
+async def start_environments(environment: Environment, patience: float, nodes: Nodes) -> ActorWorker:
+    handle = spawn(EnvironmentActor, environment, patience, node=nodes[0])
+    await loaded("A simulator's host", handle, handle.healthy.remote)
+    return ActorWorker(handle, WORLDS)

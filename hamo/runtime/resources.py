@@ -1,21 +1,35 @@
-"""How much of the machine or cluster a study may use. None of it changes a result."""
+"""How much of the machine or cluster a study may use. None of it changes a result beyond rounding."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 from hamo.core.settings import setting
+
+A800_BYTES = 80 * 2**30
 
 
 @dataclass(frozen=True)
 class ResourceSettings:
-    train_workers: int = setting(
-        1, "Data-parallel workers per training, each with a GPU or a share of the cores.", ge=1
+    train_workers: int | None = setting(
+        None,
+        "Workers per training, each with a GPU or a share of the cores. The default is one, or more if the model "
+        "needs them or GPUs would idle.",
+        ge=1,
+    )
+    gpu_gb: float | None = setting(
+        None, "The memory of one GPU, from which sharding follows. The default is that of the smallest.", gt=0
     )
     episodes: int | None = setting(
         None,
         "Most episodes at once per engine: 64 on a GPU and 12 without, or fewer if its cache is full.",
         ge=1,
     )
-    wait_seconds: float = setting(600, "How long to wait for devices that other jobs hold.", gt=0)
+    wait_seconds: float = setting(600, "How long to wait for devices that jobs other than studies hold.", gt=0)
+    patience_seconds: float = setting(
+        120, "How long the storage may fail, or a simulator take over a move. Experts get five times as long.", gt=0
+    )
+    checkpoint_seconds: float = setting(300, "How often a training saves its state, from which it resumes.", ge=0)
 
     def most_episodes(self, on_gpu: bool) -> int:
         return self.episodes or (64 if on_gpu else 12)
@@ -23,11 +37,29 @@ class ResourceSettings:
 
 @dataclass(frozen=True)
 class Hardware:
-    """`cores` is the smallest count among the nodes, and `total_cores` their sum."""
+    """`cores` is the smallest count among the nodes, and `total_cores` their sum. `node_gpus` is the largest."""
 
     gpus: int
     cores: int
     total_cores: int
+    node_gpus: int = 0
+    gpu_bytes: int = A800_BYTES
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What one launch may use. `vet` raises for a node that is unfit for it.
+
+    The `vetted` nodes have passed; without any, Ray is embedded and its one node counts as fit.
+    `train_width` is how many GPUs are worth giving to a training.
+    """
+
+    hardware: Hardware
+    resources: ResourceSettings
+    max_gpus: int | None
+    vet: Callable[[Any], object]
+    vetted: Collection[str] = ()
+    train_width: int = 1
 
 
 @dataclass(frozen=True)

@@ -5,66 +5,16 @@ workers take no new evaluations, finish those they have, and give their devices 
 """
 
 import asyncio
+import heapq
 import math
 import time
-from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Collection, Coroutine, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from itertools import count
+from typing import Any
 
-from hamo.core.errors import InfrastructureError
-
-
-class Worker(Protocol):
-    @property
-    def slots(self) -> int:
-        """How many leases it can serve at once."""
-
-    async def alive(self) -> bool: ...
-
-    async def stop(self) -> None: ...
-
-
-W = TypeVar("W", bound=Worker)
-
-
-@dataclass(frozen=True)
-class Pool(Generic[W]):
-    """Interchangeable workers. Each needs `devices` devices, all at once, and should offer about `slots`."""
-
-    role: str
-    serves: object
-    start: Callable[[], Awaitable[W]] = field(compare=False)
-    slots: int = 1
-    devices: int = 0
-    max_workers: float = math.inf
-
-
-@dataclass(eq=False)
-class _Member:
-    pool: Pool[Any]
-    held: int  # devices
-    worker: Any = None  # None while it starts
-    leases: int = 0
-    urgent: int = 0  # of those leases
-    since: float = field(default_factory=time.monotonic)  # of the last change in leases
-
-    @property
-    def ready(self) -> bool:
-        return self.worker is not None and self.held == self.pool.devices
-
-    @property
-    def parked(self) -> bool:
-        """Loaded, but without its device."""
-        return self.worker is not None and not self.ready
-
-    @property
-    def idle_for(self) -> float:
-        return 0 if self.leases or self.worker is None else time.monotonic() - self.since
-
-
-Queue = deque["asyncio.Future[_Member]"]
+from hamo.runtime.pools import Line, Member, Nodes, Pool, Room, W
 
 
 class Scheduler:
@@ -74,38 +24,83 @@ class Scheduler:
     seconds. After `idle_limit` seconds it returns them to the cluster.
     """
 
-    def __init__(self, devices: int, resident: bool, linger: float = 5, idle_limit: float = 60) -> None:
-        self._devices = devices
+    def __init__(self, resident: bool, linger: float = 5, idle_limit: float = 60) -> None:
         self._resident = resident
         self._linger = 0.2 if resident else linger
         self._idle_limit = idle_limit
-        self._members: list[_Member] = []
-        self._returning = 0  # devices of workers that are stopping
-        self._queues: dict[bool, dict[Pool[Any], Queue]] = {
-            True: defaultdict(deque),
-            False: defaultdict(deque),
-        }
-        self._caps: dict[Pool[Any], int] = {}
+        self._offered = Room(Counter(), 0)
+        self._lines: dict[Pool[Any], Line] = {}
+        self._members: list[Member] = []
+        self._stopping: list[Member] = []
+        self._failed_starts: Counter[str] = Counter()  # by node
+        self._tickets = count()
         self._chores: set[asyncio.Task[None]] = set()
+        self._audit: asyncio.Task[None] | None = None
+        self._due = False
+        self._halted: Exception | None = None
         self.busy_seconds: dict[str, float] = defaultdict(float)  # by role, times devices
         self.lease_seconds: dict[str, float] = defaultdict(float)  # by role, times leases
+        self.node_seconds: dict[str, float] = defaultdict(float)  # by node, times devices
+
+    def offer(self, devices: Mapping[str, int], limit: int) -> None:
+        """Each node's devices that no other job holds, and how many of them all this study may hold."""
+        self._offered = Room(Counter(devices), limit)
+        for member in list(self._members):
+            if member.worker is not None and not devices.keys() >= set(member.nodes):
+                self._stop(member)
+        self._wake()
 
     @asynccontextmanager
-    async def lease(self, pool: Pool[W], urgent: bool) -> AsyncIterator[W]:
-        turn: asyncio.Future[_Member] = asyncio.get_running_loop().create_future()
-        self._queues[urgent][pool].append(turn)
-        self._dispatch()
+    async def lease(self, pool: Pool[W], urgent: bool, rank: float = 0) -> AsyncIterator[W]:
+        """Among requests that are equally urgent, the highest `rank` goes first, and then the earliest."""
+        if self._halted:
+            raise self._halted
+        line = self._lines.setdefault(pool, Line(pool))
+        turn: asyncio.Future[Member] = asyncio.get_running_loop().create_future()
+        heapq.heappush(line.waiting[urgent], (-rank, next(self._tickets), turn))
+        self._wake()
         member = await asyncio.shield(turn)
         try:
             yield member.worker
-        except InfrastructureError:
-            if not await member.worker.alive():
-                self._stop(member)
+        except Exception:
+            # A node takes many workers with it. All are asked, so that a retry does not meet the next of them.
+            if self._audit is None or self._audit.done():
+                self._audit = asyncio.create_task(self._drop_dead(self._members))
+            await asyncio.gather(asyncio.shield(self._audit), self._drop_dead([member]))
             raise
         finally:
             member.urgent -= urgent
             self._count(member, -1)
-            self._dispatch()
+            self._wake()
+
+    def holdings(self) -> tuple[Counter[str], Counter[str]]:
+        """By node, the devices of loaded workers, and those with the ones that are starting or stopping."""
+        loaded = Counter(node for member in self._members if member.ready for node in member.held)
+        return loaded, Counter(node for member in (*self._members, *self._stopping) for node in member.held)
+
+    def demand(self) -> tuple[int, int]:
+        """The devices that it could use now, and the fewest with which all its work can be done."""
+        lines = [line for line in self._lines.values() if line.pool.devices]
+        queued = sum(math.ceil(len(line) / line.pool.slots) * line.pool.devices for line in lines)
+        fewest = (line.pool.least for line in lines if len(line) or any(member.leases for member in line.members))
+        return queued + sum(len(member.held) for member in self._members), max(fewest, default=1)
+
+    def starved(self) -> list[Pool[Any]]:
+        """The pools with work for which all that is offered would not do."""
+        waiting = (line.pool for line in self._lines.values() if len(line) and not line.members)
+        return [pool for pool in waiting if not self._offered.free or self._offered.find(pool, pool.least) is None]
+
+    def refuse(self, pool: Pool[Any], error: Exception) -> None:
+        """Fail all that waits for the pool."""
+        for queue in self._lines[pool].waiting.values():
+            while queue:
+                queue.pop()[-1].set_exception(error)
+
+    def halt(self, error: Exception) -> None:
+        """Fail all work that has not started, now and later."""
+        self._halted = error
+        for pool in self._lines:
+            self.refuse(pool, error)
 
     async def close(self) -> None:
         for member in list(self._members):
@@ -113,107 +108,138 @@ class Scheduler:
                 self._stop(member)
         await asyncio.gather(*(chore for chore in self._chores if chore.get_name() == "stop"))
 
+    def _wake(self) -> None:
+        if not self._due:
+            self._due = True
+            asyncio.get_running_loop().call_soon(self._dispatch)
+
     def _dispatch(self) -> None:
-        self._grant(urgent=True)
-        short = self._grow(urgent=True)
-        draining = self._reclaim(short, urgent=True)
-        self._grant(urgent=False, skip=draining)
-        if not short:  # else freed devices are kept, so that a request for several is met whole
-            self._reclaim(self._grow(urgent=False), urgent=False)
+        self._due = False
+        soon = self._offered.less(node for member in self._members for node in member.held)
+        now = soon.less(node for member in self._stopping for node in member.held)
+        leaving: list[Member] = []
+        for member in self._cheapest(self._members) if soon.spare < 0 else ():
+            if soon.spare < 0:  # the study's share has shrunk
+                leaving.append(member)
+                soon = soon.plus(member.held)
+        for urgent in (True, False):
+            self._grant(urgent, leaving)
+            for line in self._lines.values():
+                now, soon = self._grow(line, urgent, now, soon, leaving)
         for member in list(self._members):
-            if member.idle_for > self._patience(member.pool):
+            if member in leaving and not member.leases and self._resident:
+                member.holding = False
+                self._wake()
+            elif (member in leaving and not member.leases) or member.idle_for > self._patience(member.line.pool):
                 self._stop(member)
 
-    def _grant(self, urgent: bool, skip: Collection[_Member] = ()) -> None:
+    def _grant(self, urgent: bool, skip: Collection[Member]) -> None:
         for member in self._members:
-            queue = self._queues[urgent][member.pool]
-            while queue and member.ready and member not in skip and member.leases < member.worker.slots:
+            queue = member.line.waiting[urgent]
+            while queue and member.ready and member.leases < member.worker.slots and member not in skip:
                 member.urgent += urgent
                 self._count(member, +1)
-                queue.popleft().set_result(member)
+                heapq.heappop(queue)[-1].set_result(member)
 
-    def _grow(self, urgent: bool) -> int:
-        """Wake or start the workers that the queues need, and return how many devices they still need."""
-        short = 0
-        for pool, queue in list(self._queues[urgent].items()):
-            for _ in range(self._wanted(pool, len(queue))):
-                members = [member for member in self._members if member.pool == pool]
-                if self._resident and not members:
-                    self._start(pool, held=0)  # loading needs no device, so others work meanwhile
-                elif pool.devices and (short or self._free < pool.devices):
-                    short += pool.devices
-                elif parked := next((member for member in members if member.parked), None):
-                    parked.held = pool.devices
-                    self._grant(urgent)
+    def _grow(self, line: Line, urgent: bool, now: Room, soon: Room, leaving: list[Member]) -> tuple[Room, Room]:
+        """Start the workers that a queue needs, or add those that must make way for them to `leaving`.
+
+        `now` is free at once, and `soon` when the leaving have left. Both are returned less what the queue takes.
+        """
+        pool = line.pool
+        size = max(pool.least, min(pool.devices, self._offered.spare, self._offered.free.total()))
+        for _ in range(line.wanted(urgent) if self._offered.free else 0):
+            if not pool.devices or (self._resident and not line.members):  # loading takes no turn on the cores
+                crowds = Counter(member.nodes[0] for member in self._members if member.line.pool.role == pool.role)
+                order = sorted(self._order(line, now), key=lambda node: (self._failed_starts[node], crowds[node]))
+                self._start(line, (order[0],), holding=not pool.devices)
+                continue
+            if nodes := now.find(pool, size, self._order(line, now)):
+                if parked := next((m for m in line.members if m.nodes == nodes and not m.holding), None):
+                    parked.holding = True
+                    self._wake()
                 else:
-                    self._start(pool, held=pool.devices)
-        return short
-
-    def _wanted(self, pool: Pool[Any], waiting: int) -> int:
-        awake = [member for member in self._members if member.pool == pool and not member.parked]
-        starting = sum(member.worker is None for member in awake)
-        most = min(pool.max_workers, self._caps.get(pool, math.inf))
-        if pool.devices:
-            most = min(most, self._devices // pool.devices)
-        return int(min(math.ceil(waiting / pool.slots) - starting, most - len(awake)))
-
-    def _reclaim(self, short: int, urgent: bool) -> list[_Member]:
-        """Take devices from pools with no work of this urgency. Returns the workers that must finish first."""
-        missing = short - self._free - self._returning
-        others = [m for m in self._members if m.held and m.ready and not self._queues[urgent][m.pool]]
-        draining = []
-        for member in sorted(others, key=lambda member: (member.urgent > 0, member.leases)):
-            if missing <= 0:
+                    self._start(line, nodes, holding=True)
+            elif (victims := self._victims(line, size, urgent, soon, leaving)) is not None:
+                leaving += victims
+                soon = soon.plus(node for victim in victims for node in victim.held)
+                nodes = soon.find(pool, size, self._order(line, soon))
+            if not nodes:
                 break
-            missing -= member.held
-            if member.leases or (not urgent and member.idle_for < self._linger):
-                draining.append(member)
-            elif self._resident:
-                member.held = 0
-                asyncio.get_running_loop().call_soon(self._dispatch)
-            else:
-                self._stop(member)
-        return draining
+            now, soon = now.less(nodes), soon.less(nodes)
+        return now, soon
 
-    def _start(self, pool: Pool[Any], held: int) -> None:
+    def _order(self, line: Line, room: Room) -> list[str]:
+        """The nodes, best first."""
+        parked = {member.nodes[0] for member in line.members if not member.holding}
+        return sorted(self._offered.free, key=lambda n: (n not in parked, self._failed_starts[n], -room.free[n]))
+
+    def _victims(self, line: Line, size: int, urgent: bool, room: Room, leaving: list[Member]) -> list[Member] | None:
+        """The fewest workers with less pressing work whose devices would make room, if there are such."""
+
+        def enough(members: list[Member]) -> bool:
+            return room.plus(node for member in members for node in member.held).find(line.pool, size) is not None
+
+        others = (m for m in self._members if m.line is not line and m not in leaving and not m.line.waiting[True])
+        spare = self._cheapest([m for m in others if urgent or (m.idle_for >= self._linger and not len(m.line))])
+        victims = next((spare[:count] for count in range(len(spare) + 1) if enough(spare[:count])), None)
+        for member in list(victims or ()):
+            if victims and enough(rest := [victim for victim in victims if victim is not member]):
+                victims = rest
+        return victims
+
+    def _cheapest(self, members: list[Member]) -> list[Member]:
+        return sorted((m for m in members if m.held and m.ready), key=lambda member: (member.urgent > 0, member.leases))
+
+    def _start(self, line: Line, nodes: Nodes, holding: bool) -> None:
         for other in list(self._members):  # parked backbones would otherwise pile up in memory
-            unwanted = not any(queues[other.pool] for queues in self._queues.values())
-            if other.parked and other.pool.role == pool.role and unwanted:
+            parked = other.worker is not None and not other.holding
+            if parked and other.line.pool.role == line.pool.role and not len(other.line):
                 self._stop(other)
-        member = _Member(pool, held)
+        member = Member(line, nodes, holding)
         self._members.append(member)
+        line.members.append(member)
 
         async def start() -> None:
             try:
-                member.worker = await pool.start()
+                member.worker = await line.pool.start(nodes)
                 self._count(member, 0)
             except Exception as error:
-                self._members.remove(member)
-                if others := sum(other.pool == pool for other in self._members):
-                    self._caps[pool] = others  # make do with those for a while
-                    asyncio.get_running_loop().call_later(self._idle_limit, self._try_again, pool)
-                    return
-                for queues in self._queues.values():
-                    while queues[pool]:
-                        queues[pool].popleft().set_exception(error)
+                self._remove(member)
+                self._failed_starts.update(set(nodes))
+                if line.members:
+                    line.cap = len(line.members)  # make do with those for a while
+                    asyncio.get_running_loop().call_later(self._idle_limit, self._try_again, line)
+                else:
+                    self.refuse(line.pool, error)
 
         self._spawn(start(), "start")
 
-    def _try_again(self, pool: Pool[Any]) -> None:
-        self._caps.pop(pool, None)
-        self._dispatch()
+    def _try_again(self, line: Line) -> None:
+        line.cap = math.inf
+        self._wake()
 
-    def _stop(self, member: _Member) -> None:
+    async def _drop_dead(self, members: list[Member]) -> None:
+        loaded = [member for member in members if member.worker is not None]
+        for member, alive in zip(loaded, await asyncio.gather(*(m.worker.alive() for m in loaded)), strict=True):
+            if not alive:
+                self._stop(member)
+
+    def _remove(self, member: Member) -> None:
+        self._members.remove(member)
+        member.line.members.remove(member)
+
+    def _stop(self, member: Member) -> None:
         if member not in self._members:
             return
-        self._members.remove(member)
-        self._returning += member.held
+        self._remove(member)
+        self._stopping.append(member)
 
         async def stop() -> None:
             try:
                 await member.worker.stop()
             finally:
-                self._returning -= member.held
+                self._stopping.remove(member)
 
         self._spawn(stop(), "stop")
 
@@ -221,25 +247,24 @@ class Scheduler:
         task = asyncio.create_task(chore, name=name)
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
-        task.add_done_callback(lambda _: self._dispatch())
+        task.add_done_callback(lambda _: self._wake())
 
-    def _count(self, member: _Member, change: int) -> None:
-        now = time.monotonic()
-        if member.leases and member.pool.devices:
-            self.busy_seconds[member.pool.role] += (now - member.since) * member.pool.devices
-            self.lease_seconds[member.pool.role] += (now - member.since) * member.leases
+    def _count(self, member: Member, change: int) -> None:
+        now, pool = time.monotonic(), member.line.pool
+        if member.leases and pool.devices:
+            seconds = now - member.since
+            self.busy_seconds[pool.role] += seconds * len(member.nodes)
+            self.lease_seconds[pool.role] += seconds * len(member.nodes) * member.leases
+            for node in member.nodes:
+                self.node_seconds[node] += seconds
         member.leases += change
         member.since = now
         if not member.leases:
-            for delay in {self._linger, self._patience(member.pool)} - {math.inf}:
-                asyncio.get_running_loop().call_later(delay + 0.01, self._dispatch)
+            for delay in {self._linger, self._patience(pool)} - {math.inf}:
+                asyncio.get_running_loop().call_later(delay + 0.01, self._wake)
 
     def _patience(self, pool: Pool[Any]) -> float:
         """How long a worker may idle before it is stopped. Simulators hold only memory, so they get longer."""
         if not pool.devices:
             return 5 * self._idle_limit
         return math.inf if self._resident else self._idle_limit
-
-    @property
-    def _free(self) -> int:
-        return self._devices - self._returning - sum(member.held for member in self._members)

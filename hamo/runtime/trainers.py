@@ -1,154 +1,198 @@
 """Ray Train worker groups. A `fit()` and a backbone load are slow, so one group serves a queue of trainings."""
 
 import asyncio
-import shutil
-import uuid
+import socket
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import ray
 
-from hamo.core.errors import HamoError, InfrastructureError
+from hamo.core.errors import HamoError, InfrastructureError, StoreError
 from hamo.core.records import Backbone
-from hamo.runtime.actors import SLIVER, Actor, answer, await_room, prepare_process, spawn
+from hamo.runtime.actors import PLACING_S, Actor, ActorWorker, answer, loaded, prepare_process, spawn
+from hamo.runtime.cluster import on
+from hamo.runtime.pools import Nodes
+from hamo.runtime.scratch import scratch_folder
+from hamo.store.snapshots import StoredSnapshots
+from hamo.store.store import Store
 from hamo.training.settings import TrainJob, TrainLog
 
-Order = tuple[TrainJob, Path] | None  # None ends the group
+Order = tuple[TrainJob, Store] | None  # None ends the group
 LOSS_SECONDS = 2
+SLIVER = 0.001  # of a CPU: Ray Train refuses a worker without resources, and the scheduler does the sharing
 
 
 @dataclass(frozen=True)
 class Group:
+    """`nodes` has each worker's."""
+
     backbone: Backbone
-    workers: int
+    nodes: Nodes
     threads: int
     gpu: bool
+    sharded: bool
+    checkpoint_seconds: float
 
 
-class Mailbox(Actor):
-    """Carries orders to every worker of a running `fit()`, and their results back."""
+class Foreman(Actor):
+    """Runs one `fit()`, carries orders to its workers and their results back. Ray Train's actors end with it."""
 
-    def __init__(self, workers: int) -> None:
-        self._orders: list[asyncio.Queue[Order]] = [asyncio.Queue() for _ in range(workers)]
-        self._results: list[asyncio.Queue[object]] = [asyncio.Queue() for _ in range(workers)]
+    def __init__(self, group: Group) -> None:
+        self._group = group
+        self._orders: list[asyncio.Queue[Order]] = [asyncio.Queue() for _ in group.nodes]
+        self._results: asyncio.Queue[tuple[int, object]] = asyncio.Queue()
+        self._arrivals = asyncio.Barrier(len(group.nodes) + 1)
+        self._meeting = ""
         self._losses: list[float] = []
+        self._fit: Any = None
+        self._in_step = True
 
-    async def note(self, rank: int, loss: float) -> None:
-        if rank == 0:
-            self._losses.append(loss)
+    async def start(self, own: Any) -> None:
+        """Returns once every worker has loaded the backbone."""
+        self._fit = asyncio.create_task(asyncio.to_thread(_fit, self._group, own))
+        try:
+            await asyncio.wait_for(self._unless_stopped(self._arrivals.wait()), 2 * PLACING_S)
+        except TimeoutError:
+            raise InfrastructureError("Ray Train's workers did not start. Another job may have taken a GPU.") from None
+        await self._unless_stopped(self._collect())
+
+    async def train(self, job: TrainJob, store: Store) -> object:
+        self._losses = []
+        for queue in self._orders:
+            queue.put_nowait((job, store))
+        return await self._unless_stopped(self._collect())
 
     async def losses(self) -> list[float]:
         """Of the latest order, so far."""
         return self._losses
 
-    async def send(self, order: Order) -> None:
-        self._losses = []
-        for queue in self._orders:
-            queue.put_nowait(order)
+    async def healthy(self) -> bool:
+        return self._in_step and not (self._fit and self._fit.done())
 
-    async def collect(self) -> object:
-        """Wait for every worker, and return the first one's result."""
-        return [await queue.get() for queue in self._results][0]  # noqa: RUF015
+    async def close(self) -> None:
+        for queue in self._orders:
+            queue.put_nowait(None)
+        if self._in_step:
+            await asyncio.wait([self._fit])
+
+    async def arrive(self, meeting: str) -> str:
+        """Every worker is told where the first would meet the others."""
+        self._meeting = self._meeting or meeting
+        await self._arrivals.wait()
+        return self._meeting
+
+    async def note(self, loss: float) -> None:
+        self._losses.append(loss)
 
     async def exchange(self, rank: int, result: object) -> Order:
-        self._results[rank].put_nowait(result)
+        self._results.put_nowait((rank, result))
         return await self._orders[rank].get()
+
+    async def _collect(self) -> object:
+        """The first worker's result, once all have one."""
+        results = {}
+        for _ in self._orders:
+            rank, results[rank] = await self._results.get()
+            if isinstance(results[rank], StoreError) and len(self._orders) > 1:
+                self._in_step = False  # the others may have gone on, and wait for this one
+                return results[rank]
+        return results[0]
+
+    async def _unless_stopped(self, waiting: Any) -> object:
+        awaited = asyncio.ensure_future(waiting)
+        await asyncio.wait([awaited, self._fit], return_when=asyncio.FIRST_COMPLETED)
+        if awaited.done():
+            return awaited.result()
+        awaited.cancel()
+        cause = str(self._fit.exception()).strip().splitlines()[-1]
+        raise InfrastructureError(f"The Ray Train workers stopped: {cause}")
+
+
+def _fit(group: Group, foreman: Any) -> None:
+    from ray.train import FailureConfig, RunConfig, ScalingConfig
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    with scratch_folder() as scratch:
+        DataParallelTrainer(
+            _serve,
+            train_loop_config={"group": group, "foreman": foreman, "scratch": scratch},
+            scaling_config=ScalingConfig(
+                num_workers=len(group.nodes),
+                use_gpu=group.gpu,
+                resources_per_worker={"GPU": 1} if group.gpu else {"CPU": SLIVER},
+                label_selector=[on(node) for node in group.nodes],
+            ),
+            run_config=RunConfig(
+                name=scratch.name, storage_path=str(scratch), failure_config=FailureConfig(controller_failure_limit=0)
+            ),
+        ).fit()
 
 
 def _serve(config: dict[str, Any]) -> None:
     """The function that Ray Train runs on each worker."""
     import ray.train
 
-    group: Group = config["group"]
-    prepare_process(group.threads, group.gpu)
-    import torch
-
+    group, foreman = config["group"], config["foreman"]
+    rank = ray.train.get_context().get_world_rank()
+    _meet(group, foreman, rank, config["scratch"])
     from hamo.training.loop import Trainer
 
-    rank = ray.train.get_context().get_world_rank()
-    if group.workers > 1:
-        # TorchTrainer's TCP store would listen on every interface, so the workers meet in a file.
-        backend = "nccl" if torch.cuda.is_available() else "gloo"
-        torch.distributed.init_process_group(backend, config["meeting"], world_size=group.workers, rank=rank)
-    trainer = Trainer(group.backbone)
+    trainer = Trainer(group.backbone, group.sharded)
     result: object = None
-    while (order := ray.get(config["mailbox"].exchange.remote(rank, result))) is not None:
+    while (order := ray.get(foreman.exchange.remote(rank, result))) is not None:
+        job, store = order
         try:
-            result = trainer.train(order[0], order[1], lambda loss: config["mailbox"].note.remote(rank, loss))
+            with scratch_folder() as scratch:
+                if job.parent:
+                    job = replace(job, parent=replace(job.parent, path=str(store.adapter(job.parent.digest, scratch))))
+                (folder := scratch / "trained").mkdir()
+                snapshots = StoredSnapshots(store, job.name, group.checkpoint_seconds) if job.name else None
+                log = trainer.train(job, folder, foreman.note.remote, snapshots)
+                result = None if rank else (store.keep_folder(folder), log)
         except HamoError as error:
             result = error
 
 
-def _fit(group: Group, mailbox: Any, folder: Path) -> None:
-    from ray.train import RunConfig, ScalingConfig
-    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+def _meet(group: Group, foreman: Any, rank: int, scratch: Path) -> None:
+    """TorchTrainer's store would listen on every interface. Ours is a file, or listens on its node's address alone."""
+    listener, meeting = None, ""
+    if len(set(group.nodes)) > 1 and rank == 0:
+        listener = socket.create_server((ray.util.get_node_ip_address(), 0))
+        meeting = "{}:{}".format(*listener.getsockname())
+    meeting = ray.get(foreman.arrive.remote(meeting))
+    prepare_process(group.threads, group.gpu)
+    import torch
 
-    folder.mkdir(parents=True)
-    try:
-        DataParallelTrainer(
-            _serve,
-            train_loop_config={"group": group, "mailbox": mailbox, "meeting": f"file://{folder}/meeting"},
-            scaling_config=ScalingConfig(
-                num_workers=group.workers, use_gpu=group.gpu, resources_per_worker=_bundle(group)
-            ),
-            run_config=RunConfig(name=folder.name, storage_path=str(folder.parent)),
-        ).fit()
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    distributed: Any = torch.distributed  # its stores have no type hints
+
+    if (workers := len(group.nodes)) > 1:
+        host, _, port = meeting.rpartition(":")
+        store = (
+            distributed.TCPStore(host, int(port), workers, rank == 0, master_listen_fd=listener and listener.detach())
+            if meeting
+            else distributed.FileStore(str(scratch / "meeting"), workers)
+        )
+        backend = "nccl" if torch.cuda.is_available() else "gloo"
+        distributed.init_process_group(backend, store=store, world_size=workers, rank=rank)
 
 
-def _bundle(group: Group) -> dict[str, float]:
-    return {"CPU": SLIVER, "GPU": 1} if group.gpu else {"CPU": SLIVER}
-
-
-class TrainWorker:
-    slots = 1
-
-    def __init__(self, group: Group, scratch: Path) -> None:
-        self._mailbox = spawn(Mailbox, group.workers)
-        # A reused run name would make Ray Train return the earlier run's results.
-        folder = scratch / f"train-{uuid.uuid4().hex}"
-        self._fit = asyncio.wrap_future(ThreadPoolExecutor(1).submit(_fit, group, self._mailbox, folder))
-
-    async def train(self, job: TrainJob, folder: Path, on_losses: Callable[[list[float]], object]) -> TrainLog:
-        await answer(self._mailbox.send.remote((job, folder)))
-        training = asyncio.ensure_future(self.result())
+class TrainWorker(ActorWorker):
+    async def train(
+        self, job: TrainJob, store: Store, on_losses: Callable[[list[float]], object]
+    ) -> tuple[str, TrainLog]:
+        training = asyncio.ensure_future(answer(self.handle.train.remote(job, store)))
         while not (await asyncio.wait([training], timeout=LOSS_SECONDS))[0]:
             with suppress(InfrastructureError):  # the result will tell
-                on_losses(await answer(self._mailbox.losses.remote()))
-        result = training.result()
-        if isinstance(result, HamoError):
+                on_losses(await answer(self.handle.losses.remote()))
+        if isinstance(result := training.result(), HamoError):
             raise result
-        assert isinstance(result, TrainLog)
         return result
 
-    async def result(self) -> object:
-        collected = asyncio.ensure_future(answer(self._mailbox.collect.remote()))
-        await asyncio.wait([collected, self._fit], return_when=asyncio.FIRST_COMPLETED)
-        if collected.done():
-            return collected.result()
-        collected.cancel()
-        cause = str(self._fit.exception()).strip().splitlines()[-1]
-        raise InfrastructureError(f"The Ray Train workers stopped: {cause}")
 
-    async def alive(self) -> bool:
-        try:
-            return not self._fit.done() and bool(await answer(self._mailbox.healthy.remote()))
-        except InfrastructureError:
-            return False
-
-    async def stop(self) -> None:
-        self._mailbox.send.remote(None)
-        await asyncio.wait([self._fit], timeout=60)
-        ray.kill(self._mailbox)
-
-
-async def start_trainer(group: Group, scratch: Path, wait_seconds: float) -> TrainWorker:
-    await asyncio.to_thread(await_room, "a training", [_bundle(group)] * group.workers, wait_seconds)
-    worker = TrainWorker(group, scratch)
-    await worker.result()  # each worker reports once it has loaded the backbone
-    return worker
+async def start_trainer(group: Group) -> TrainWorker:
+    handle = spawn(Foreman, group, node=group.nodes[0])
+    await loaded("A trainer", handle, lambda: handle.start.remote(handle))
+    return TrainWorker(handle, slots=1)

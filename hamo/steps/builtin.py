@@ -27,7 +27,7 @@ from hamo.rollout.episode import Rollout
 from hamo.rollout.renderer import load_renderer
 from hamo.rollout.transcript import Transcript
 from hamo.steps.step import Compute, Step
-from hamo.store.store import Store
+from hamo.store.store import TRAIN, Store
 from hamo.training.examples import fit
 from hamo.training.settings import LoraSettings, TrainJob, TrainLog, TrainSettings
 
@@ -120,7 +120,7 @@ class Trained:
 
 @dataclass(frozen=True)
 class Train(Step[Trained]):
-    kind, version, output = "train", 1, Trained
+    kind, version, output = TRAIN, 1, Trained
     backbone: Backbone
     parent: Adapter | None
     dialogues: tuple[Dialogue, ...]
@@ -138,7 +138,7 @@ class Train(Step[Trained]):
                 f"No example reaches its first action in {self.train.max_tokens} tokens. Raise train.max_tokens."
             )
         job = TrainJob(self.backbone, self.parent, examples, self.lora, self.train, self.seed, name=self.key)
-        digest, log = await train_and_keep(job, compute, store)
+        digest, log = await compute.train(job, store)
         shortened = sum(kept is not None and kept != example for kept, example in zip(fitted, whole, strict=True))
         return Trained(digest, log, shortened, len(whole) - len(examples))
 
@@ -160,13 +160,6 @@ class Evaluate(Step[list[Episode]]):
 
     def cost(self, output: list[Episode]) -> Mapping[str, int]:
         return play_cost([episode.usage for episode in output], sum(len(episode.turns) for episode in output))
-
-
-async def train_and_keep(job: TrainJob, compute: Compute, store: Store) -> tuple[str, TrainLog]:
-    """The digest of the trained adapter in the store, and the training's log."""
-    with store.draft_folder() as folder:
-        log = await compute.train(job, folder)
-        return await asyncio.to_thread(store.keep_folder, folder), log
 
 
 def play_cost(episodes: list[Usage], turns: int) -> dict[str, int]:

@@ -11,9 +11,9 @@ import numpy as np
 from hamo.core.records import Adapter, Backbone, Dialogue, Episode, Segment, Usage
 from hamo.rollout.episode import Rollout
 from hamo.rollout.renderer import load_renderer
-from hamo.steps.builtin import Trained, play_cost, train_and_keep
+from hamo.steps.builtin import Trained, play_cost
 from hamo.steps.step import Compute, Step
-from hamo.store.store import Store
+from hamo.store.store import TRAIN, Store
 from hamo.training.examples import fit
 from hamo.training.settings import LoraSettings, Preferences, TrainJob, TrainSettings
 
@@ -76,7 +76,7 @@ class Comparison:
 class Prefer(Step[Trained | None]):
     """One round of DPO with `parent` as the reference, or None if no pair differs within the token cap."""
 
-    kind, version, output = "train", 1, Trained | None
+    kind, version, output = TRAIN, 1, Trained | None
     backbone: Backbone
     parent: Adapter
     comparisons: tuple[Comparison, ...]
@@ -91,8 +91,8 @@ class Prefer(Step[Trained | None]):
             return None
         chosen, rejected = zip(*pairs, strict=True)
         preferences = Preferences(rejected, self.beta)
-        job = TrainJob(self.backbone, self.parent, chosen, self.lora, self.train, self.seed, preferences)
-        digest, log = await train_and_keep(job, compute, store)
+        job = TrainJob(self.backbone, self.parent, chosen, self.lora, self.train, self.seed, preferences, self.key)
+        digest, log = await compute.train(job, store)
         return Trained(digest, log, shortened, len(self.comparisons) - len(pairs))
 
     def cost(self, output: Trained | None) -> Mapping[str, int]:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from hamo.core.errors import HamoError
+from hamo.core.errors import HamoError, StorageOutage
 from hamo.steps.step import Compute, Step
 from hamo.store.store import Store
 
@@ -19,8 +19,11 @@ class NotStored(HamoError):
 class Executor:
     """Computes and stores steps. Concurrent requests for a key wait on one computation."""
 
-    def __init__(self, store: Store, compute: Compute) -> None:
+    def __init__(
+        self, store: Store, compute: Compute, on_outage: Callable[[StorageOutage], object] = lambda _: None
+    ) -> None:
         self._store = store
+        self._on_outage = on_outage
         self._compute = compute
         self._running: dict[str, asyncio.Task[bytes]] = {}
         self.computed: dict[str, str] = {}  # key -> kind
@@ -37,11 +40,14 @@ class Executor:
 
     async def _produce(self, step: Step[Any], key: str) -> bytes:
         try:
-            if (content := self._store.get(step.kind, key)) is None:
+            if (content := await asyncio.to_thread(self._store.get, step.kind, key)) is None:
                 content = step.encode(await step.compute(self._compute, self._store))
                 content = await asyncio.to_thread(self._store.put, step.kind, key, content)
                 self.computed[key] = step.kind
             return content
+        except StorageOutage as error:
+            self._on_outage(error)
+            raise
         finally:
             del self._running[key]
 
@@ -57,19 +63,21 @@ class Runner:
         self.used: dict[str, str] = {}  # key -> kind
         self.costs: dict[str, Mapping[str, int]] = {}  # by key
 
-    def fresh(self) -> "Runner":
+    def fresh(self, provider: Provider | None = None) -> "Runner":
         """A runner for another trial. It has its own accounts, and remembers all outputs but episodes."""
-        runner = Runner(self.store, self._provider)
+        runner = Runner(self.store, provider)
         runner._outputs = self._outputs
         return runner
 
     async def run(self, steps: Sequence[Step[T]]) -> list[T]:
         keys = [step.key for step in steps]
+        unseen = [(step.kind, key) for key, step in zip(keys, steps, strict=True) if key not in self._memory(step)]
+        stored = dict(zip(unseen, await asyncio.to_thread(self.store.get_all, unseen), strict=True)) if unseen else {}
         missing: dict[str, Step[T]] = {}
         for key, step in zip(keys, steps, strict=True):
             if key in self._memory(step):
                 self._accept(key, step, b"")
-            elif (content := self.store.get(step.kind, key)) is None:
+            elif (content := stored[step.kind, key]) is None:
                 missing[key] = step
             else:
                 self._accept(key, step, content)

@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import cache
-from pathlib import Path
+from functools import cache, cached_property
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from pydantic import TypeAdapter
@@ -49,7 +48,8 @@ class Compute(Protocol):
     async def embed(self, embedder: Checkpoint, text: str) -> bytes:
         """A unit vector of little-endian float32."""
 
-    async def train(self, job: TrainJob, folder: Path) -> TrainLog: ...
+    async def train(self, job: TrainJob, store: Store) -> tuple[str, TrainLog]:
+        """The digest under which the adapter is in the store, and the training's log."""
 
     async def play(self, rollout: Rollout, urgent: bool = False) -> Episode:
         """An episode is `urgent` if learning waits for it."""
@@ -70,7 +70,7 @@ class Step(ABC, Generic[T]):
         """What the output took, in counts that hold on any hardware."""
         return {}
 
-    @property
+    @cached_property
     def key(self) -> str:
         return fingerprint(self.kind, self.version, self)
 

@@ -1,115 +1,176 @@
 """Results that are written once and never changed.
 
-Content is written first, under its digest, and the small record that points to it last. Every file appears
-whole or not at all, so a reader never sees half a result and any number of jobs can share a store.
+Content is written first, under its digest, and the small record that points to it last, so any number of jobs can
+share a store. A result that is damaged counts as missing, and is the only kind that is ever replaced.
 """
 
 import hashlib
 import json
-import os
-import shutil
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import TypeVar
 
-from hamo.core.errors import StoreError
+from hamo.core.errors import DamagedAdapter, StoreError, outage
 from hamo.core.keys import fingerprint
+from hamo.store.places import Place, digest_of, listing, publish
+
+T = TypeVar("T")
 
 FORMAT = 1
+TRAIN = "train"  # the kind of step whose output names a folder
+READERS = 16  # requests at once to S3
 
 
-def digest_of(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+def folder_named(kind: str, content: bytes) -> str | None:
+    return output["digest"] if kind == TRAIN and (output := json.loads(content)) else None
 
 
-@contextmanager
-def drafting(path: Path, replace: bool = False) -> Iterator[BinaryIO]:
-    """Make a file appear whole. Unless `replace` is set, a file that is already there wins."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
-        with draft.open("wb") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        if replace:
-            draft.replace(path)
-        else:
-            with suppress(FileExistsError):
-                path.hardlink_to(draft)  # unlike a rename, a link never replaces
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def publish(path: Path, content: bytes, replace: bool = False) -> None:
-    with drafting(path, replace) as stream:
-        stream.write(content)
+def folder_digest(folder: Path) -> str:
+    return fingerprint({file.name: digest_of(file) for file in folder.iterdir() if not file.name.startswith(".")})
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
-        self.root = root.absolute()
+    """Storage that fails is tried again for `patience` seconds, and then raises `StorageOutage`."""
+
+    def __init__(self, root: Place, patience: float = 0) -> None:
+        self.root = root
+        self.damaged: set[str] = set()  # records that this process has found so
+        self._patience = patience
+        self._failing: dict[str, float] = {}  # since when, for reading and for writing
+        self._prepared = False
 
     def prepare(self) -> None:
         """Create the store, or make sure that this release can use the one that is there."""
-        marker = self.root / "format.json"
-        publish(marker, json.dumps({"format": FORMAT}).encode())
-        if (found := json.loads(marker.read_bytes())["format"]) != FORMAT:
+        marker, ours = self.root / "format.json", json.dumps({"format": FORMAT}).encode()
+        if not marker.exists():
+            publish(marker, ours, replace=True)
+        self.check_format()
+
+    def check_format(self) -> None:
+        try:
+            found = json.loads((marker := self.root / "format.json").read_bytes())["format"]
+        except (ValueError, LookupError, TypeError):
+            raise StoreError(
+                f'{marker} is damaged. If this release wrote it, restore {{"format": {FORMAT}}}.'
+            ) from None
+        if found != FORMAT:
             raise StoreError(f"{self.root} has format {found}, but this release reads {FORMAT}. Upgrade hamo.")
+        self._prepared = True
+
+    def check_mounted(self) -> None:
+        """A folder that is no longer mounted looks empty, and would take writes that nobody finds again."""
+        if self._prepared and isinstance(self.root, Path) and not (self.root / "format.json").exists():
+            raise OSError("the store is gone, or is not mounted")
 
     def get(self, kind: str, key: str) -> bytes | None:
-        record = self._record(kind, key)
-        if not record.exists():
-            return None
-        try:
-            digest = json.loads(record.read_bytes())["content"]
-            content = self._content(digest).read_bytes()
-        except (OSError, ValueError, KeyError):
-            digest, content = None, b""
-        if hashlib.sha256(content).hexdigest() != digest:
-            raise StoreError(f"A stored {kind} step is damaged. Delete {record} to have it computed again.")
-        return content
+        return self._patiently("read", lambda: self._get(kind, key))
+
+    def get_all(self, steps: Sequence[tuple[str, str]]) -> list[bytes | None]:
+        """By kind and key."""
+        if isinstance(self.root, Path):
+            return [self.get(*step) for step in steps]
+        with ThreadPoolExecutor(READERS) as readers:
+            return list(readers.map(lambda step: self.get(*step), steps))
 
     def put(self, kind: str, key: str, content: bytes) -> bytes:
         """Store a result and return the one that counts, which is another job's if that came first."""
         digest = hashlib.sha256(content).hexdigest()
-        publish(self._content(digest), content, replace=True)  # the same bytes, or a repair
-        publish(self._record(kind, key), json.dumps({"content": digest}).encode())
-        return self.get(kind, key) or content
+        record, pointer = self.record(kind, key), json.dumps({"content": digest}).encode()
 
-    @contextmanager
-    def draft_folder(self) -> Iterator[Path]:
-        """An empty folder that is deleted afterwards, unless `keep_folder` took it."""
-        folder = self.root / "drafts" / uuid.uuid4().hex
-        folder.mkdir(parents=True)
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        def write() -> bytes:
+            self.check_mounted()
+            publish(self.content(digest), content, replace=True)  # the same bytes, or a repair
+            publish(record, pointer)
+            if (first := self._get(kind, key)) is None:
+                publish(record, pointer, replace=True)
+            if kind == TRAIN:
+                self.snapshot(key).unlink(missing_ok=True)
+            return first or content
 
-    def keep_folder(self, draft: Path) -> str:
-        """Move a draft folder into the store, and return the digest of its files."""
-        digest = fingerprint({file.name: digest_of(file) for file in draft.iterdir()})
-        for file in draft.iterdir():
-            with file.open("rb") as stream:
-                os.fsync(stream.fileno())
-        target = self.folder(digest)
-        target.parent.mkdir(exist_ok=True)
-        try:
-            draft.rename(target)
-        except OSError:
-            if not target.is_dir():
-                raise
+        return self._patiently("write", write)
+
+    def keep_folder(self, local: Path) -> str:
+        """Copy a folder into the store, and return the digest of its files."""
+        digest = folder_digest(local)
+
+        def write() -> None:
+            self.check_mounted()
+            for file in local.iterdir():
+                publish(self.folder(digest) / file.name, file.read_bytes(), replace=True)
+
+        self._patiently("write", write)
         return digest
 
-    def folder(self, digest: str) -> Path:
+    def fetch_folder(self, digest: str, scratch: Path) -> Path | None:
+        """The folder on this machine, as a copy under `scratch` if it is on S3. None if it is damaged."""
+
+        def read() -> Path | None:
+            self.check_mounted()
+            files, local = listing(stored := self.folder(digest)), scratch / digest
+            if isinstance(stored, Path):
+                local = stored
+            else:
+                for file in files:
+                    publish(local / file.place.name, file.place.read_bytes(), replace=True)
+            return local if files and folder_digest(local) == digest else None
+
+        return self._patiently("read", read)
+
+    def adapter(self, digest: str, scratch: Path) -> Path:
+        """As `fetch_folder`, but a damaged one is removed, so that its training counts as missing."""
+        if local := self.fetch_folder(digest, scratch):
+            return local
+        self.remove_folder(digest)
+        raise DamagedAdapter(f"The stored adapter {digest[:12]} is damaged. The next run trains it again.")
+
+    def remove_folder(self, digest: str) -> None:
+        with suppress(OSError):
+            for file in listing(folder := self.folder(digest)):
+                file.place.unlink(missing_ok=True)
+            if isinstance(folder, Path):
+                folder.rmdir()
+
+    def folder(self, digest: str) -> Place:
         return self.root / "folders" / digest
 
-    def _record(self, kind: str, key: str) -> Path:
+    def snapshot(self, key: str) -> Place:
+        return self.root / "snapshots" / key
+
+    def record(self, kind: str, key: str) -> Place:
         return self.root / "steps" / kind / key[:2] / f"{key}.json"
 
-    def _content(self, digest: str) -> Path:
+    def content(self, digest: str) -> Place:
         return self.root / "content" / digest[:2] / f"{digest}.json"
+
+    def _get(self, kind: str, key: str) -> bytes | None:
+        try:
+            pointer = (record := self.record(kind, key)).read_bytes()
+        except FileNotFoundError:
+            self.check_mounted()
+            return None
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+            content = self.content(digest := json.loads(pointer)["content"]).read_bytes()
+            whole = hashlib.sha256(content).hexdigest() == digest
+            if whole and (not (folder := folder_named(kind, content)) or listing(self.folder(folder))):
+                return content
+        self.check_mounted()
+        self.damaged.add(str(record))
+        return None
+
+    def _patiently(self, doing: str, operation: Callable[[], T]) -> T:
+        since = None
+        while True:
+            try:
+                result = operation()
+            except OSError as error:
+                # Callers that come later in an outage do not each wait it out again.
+                since = since or self._failing.setdefault(doing, time.monotonic())
+                if time.monotonic() - since >= self._patience:
+                    raise outage(error, self.root) from None
+                time.sleep(min(1, self._patience))
+            else:
+                self._failing.pop(doing, None)
+                return result

@@ -13,7 +13,8 @@ from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 from hamo.core.errors import InputError
 from hamo.core.keys import fingerprint
 from hamo.core.records import Checkpoint
-from hamo.store.store import Store, digest_of, publish
+from hamo.store.places import Place, digest_of, publish
+from hamo.store.store import Store
 
 WANTED = ["*.json", "*.jinja", "*.model", "*.safetensors", "*.txt"]
 UNWANTED = ["onnx/*", "openvino/*", "original/*", "runs/*"]
@@ -78,13 +79,19 @@ def _snapshot(name: str, revision: str | None, offline: bool) -> Path | None:
     return Path(files) if _has_weights(Path(files)) else None
 
 
-def pinned_revision(pins: Path, name: str) -> str | None:
+def pinned_revision(pins: Place, name: str) -> str | None:
     """The revision that a study first used, if it has run."""
-    pin = _pin(pins, name)
-    return json.loads(pin.read_bytes())["revision"] if pin.exists() else None
+    try:
+        return str(json.loads((pin := _pin(pins, name)).read_bytes())["revision"])
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, LookupError, TypeError):
+        raise InputError(
+            f"{pin} is damaged. Restore it, or delete it to take the current revision of {name}."
+        ) from None
 
 
-def _pin(pins: Path, name: str) -> Path:
+def _pin(pins: Place, name: str) -> Place:
     return pins / f"{fingerprint(name)[:16]}.json"
 
 
@@ -97,7 +104,7 @@ def _has_weights(folder: Path) -> bool:
 class Checkpoints:
     """A study keeps to the revision of each Hugging Face model that it first used."""
 
-    def __init__(self, store: Store, pins: Path) -> None:
+    def __init__(self, store: Store, pins: Place) -> None:
         self._store = store
         self._pins = pins
         self.found: dict[str, Checkpoint] = {}

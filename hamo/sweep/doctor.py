@@ -1,11 +1,11 @@
 """`hamo doctor`: every check that a run makes, and a few more, each with its fix. It downloads nothing."""
 
+import asyncio
 import os
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,34 +19,60 @@ from hamo.core.protocols import EnvironmentSettings
 from hamo.core.records import Checkpoint
 from hamo.envs.scienceworld import find_java
 from hamo.rollout.renderer import load_renderer
-from hamo.runtime.cluster import Cluster
+from hamo.runtime.cluster import Cluster, working_nodes
+from hamo.runtime.scratch import scratch_folder
 from hamo.steps.settings import Settings
-from hamo.store.store import publish
+from hamo.store.places import Place, Remote, place_of, publish
 from hamo.sweep.checkpoints import cached, language_model_config, local_folder, pinned_revision
 from hamo.sweep.fetch.needs import ENVIRONMENTS, FETCH, study_needs
-from hamo.sweep.folders import STORE, out_folder
-from hamo.sweep.preflight import allot, check_engine, model_names, open_store
-from hamo.sweep.rates import LARGEST_ON_CPU, parameters
+from hamo.sweep.folders import STORE, out_place
+from hamo.sweep.nodes import check_cuda, open_a_task
+from hamo.sweep.preflight import allot, check_cpu_suffices, check_engine, model_names, open_store
+from hamo.sweep.run import find_site
 from hamo.sweep.study import Study, expand_study, make_ready
 
 LOW_BYTES = 2**30
 Check = Callable[[], str]
 
 
-def examine(reference: str | None, overrides: Sequence[str], out: str, console: Console) -> int:
+def examine(reference: str | None, overrides: Sequence[str], out: str, cluster: bool, console: Console) -> int:
     """The exit status. Without a sweep, the checks are those of `smoke`, and what a study may do without is noted."""
     if reference and "=" in reference and not Path(reference).is_file():
         overrides, reference = [reference, *overrides], None
     study = expand_study(reference or "smoke", overrides)
-    failed = False
+    states: set[str] = set()
+
+    def say(title: str, text: str, state: str = "ok") -> None:
+        states.add(state)
+        console.print(Text(f"{state:<5}{title}: {text}"), soft_wrap=True)
+
     for title, check, needed in _checks(study, out, general=reference is None):
         try:
-            state, text = "ok", check()
-        except HamoError as error:
-            state, text, failed = "FAIL" if needed else "note", str(error), failed or needed
-        console.print(Text(f"{state:<5}{title}: {text}"), soft_wrap=True)
-    console.print("Not ready: mend what failed." if failed else "Ready.")
-    return int(failed)
+            say(title, check())
+        except (HamoError, OSError) as error:
+            say(title, str(error), "FAIL" if needed else "note")
+    if cluster and "FAIL" not in states:
+        try:
+            _prove(study, out, say)
+        except (HamoError, OSError) as error:
+            say("cluster", str(error), "FAIL")
+    console.print("Not ready: mend what failed." if "FAIL" in states else "Ready.")
+    return int("FAIL" in states)
+
+
+def _prove(study: Study, out: str, say: Callable[..., None]) -> None:
+    from hamo.sweep.rehearsal import Rehearsal, hardest
+
+    site = find_site(study, make_ready(study), out)
+    with scratch_folder() as scratch, site.cluster.running(scratch / "ray.log"):
+        nodes = working_nodes(site.terms.hardware.gpus > 0)
+        with ThreadPoolExecutor(len(nodes)) as threads:
+            found = list(threads.map(partial(site.requirements.problems, thorough=True), nodes))
+        for node, problems in zip(nodes, found, strict=True):
+            fine = f"{node.gpus} GPUs and {node.cores} cores; its simulators, data, models and storage work"
+            say(f"node {node.label}", " ".join(problems) or fine, "FAIL" if problems else "ok")
+        for trial in () if any(found) else hardest(site.trials):
+            asyncio.run(Rehearsal(trial, site.store, site.terms, say).run())
 
 
 def _checks(study: Study, out: str, general: bool) -> Iterator[tuple[str, Check, bool]]:
@@ -62,7 +88,7 @@ def _checks(study: Study, out: str, general: bool) -> Iterator[tuple[str, Check,
         yield "data", partial(_data, study, out), True
     models = {name: setting for settings in arms for setting, name in reversed(model_names(settings).items())}
     for name, setting in models.items():
-        yield setting, partial(_model, setting, name, out_folder(out) / study.name / "pins"), not general
+        yield setting, partial(_model, setting, name, place_of(out) / study.name / "pins"), not general
     yield "storage", partial(_storage, out), True
     yield "devices", partial(_devices, study), True
     if study.settings.wandb.project:
@@ -79,10 +105,7 @@ def _java() -> str:
 
 def _environment(section: EnvironmentSettings) -> str:
     section.check()
-    with closing(section.environment().start()) as simulator:
-        task = next(task for kind in section.kinds() for task in simulator.tasks(kind, "test"))
-        simulator.reset(task)
-    return f"it starts, and opens {task.id}"
+    return f"it starts, and opens {open_a_task(section.environment(), section.kinds())}"
 
 
 def _data(study: Study, out: str) -> str:
@@ -92,7 +115,7 @@ def _data(study: Study, out: str) -> str:
     return "the lists, experts and other files that the sweep names can be read"
 
 
-def _model(setting: str, name: str, pins: Path) -> str:
+def _model(setting: str, name: str, pins: Place) -> str:
     if not (folder := local_folder(setting, name) or cached(name, pinned_revision(pins, name))):
         raise InputError(f"{name} is not on this machine. {FETCH}")
     if setting != "retrieval.embedder":
@@ -102,9 +125,13 @@ def _model(setting: str, name: str, pins: Path) -> str:
 
 
 def _storage(out: str) -> str:
-    folder = out_folder(out)
+    folder = out_place(out)
     if (folder / STORE).exists():
         open_store(out)
+    if isinstance(folder, Remote):
+        publish(proof := folder / STORE / "drafts" / "doctor", b"", replace=True)
+        proof.unlink(missing_ok=True)
+        return f"{folder} can be written"
     nearest = next(place for place in (folder, *folder.parents) if os.path.exists(place))  # noqa: PTH110
     try:
         with TemporaryDirectory(dir=nearest) as trial:
@@ -117,17 +144,13 @@ def _storage(out: str) -> str:
 
 
 def _devices(study: Study) -> str:
-    hardware = allot(Cluster().hardware, study.settings)
-    for settings in (arm.settings for arm in study.arms):
-        check_engine(settings.running(hardware.gpus > 0)[0])
-        if not hardware.gpus and study.settings.max_gpus is None and parameters(settings.model) > LARGEST_ON_CPU:
-            raise InputError(
-                f"there is no GPU for {settings.model}. Run it on a GPU node, set RAY_ADDRESS to a cluster that has "
-                "some, or accept the CPU with max_gpus=0."
-            )
-    probe = [sys.executable, "-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]
-    if hardware.gpus and not os.environ.get("RAY_ADDRESS") and subprocess.run(probe, capture_output=True).returncode:
-        raise InputError("PyTorch cannot use this machine's GPUs. Install a CUDA build that suits their driver.")
+    cluster = Cluster()
+    hardware = allot(cluster.hardware, study.settings, may_grow=not cluster.embedded)
+    for arm in study.arms:
+        check_engine(arm.settings.running(hardware.gpus > 0)[0])
+    check_cpu_suffices(study, hardware)
+    if hardware.gpus and cluster.embedded:
+        check_cuda()
     return f"{hardware.gpus} GPUs and {hardware.total_cores} CPU cores"
 
 

@@ -1,15 +1,18 @@
 """Reads a sweep file and its overrides into checked values by dotted name."""
 
+import math
 import re
 import reprlib
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import CollectionNode, MappingNode, Node
 
 import hamo
 from hamo.core.errors import InputError
@@ -17,6 +20,7 @@ from hamo.sweep.claims import read_claims
 from hamo.sweep.schema import ARM_SPECS, SPECS, find, suggestion
 
 MAX_BYTES = 2**20
+MAX_VALUES = 200_000
 SECTIONS = {name.partition(".")[0] for name in SPECS if "." in name}
 EVERY_ORDER = "all"
 NAME = re.compile(r"[^\W_][\w .,+=()-]{0,99}")
@@ -84,12 +88,25 @@ def _locate(reference: str) -> Path:
 def _load(source: Path | str, place: str) -> Any:
     # This loader follows YAML 1.2, in which 2e-4 is a number, and it refuses a repeated key.
     try:
+        if _expanded(YAML(typ="safe", pure=True).compose(source), {}) > MAX_VALUES:
+            raise InputError(f"{place} expands to more than {MAX_VALUES:,} values. Use fewer, or fewer YAML aliases.")
         return YAML(typ="safe", pure=True).load(source)
     except (YAMLError, OSError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
         where = f", line {mark.line + 1}" if mark and isinstance(source, Path) else ""
         raise InputError(f"{place}{where} is not valid YAML: {problem}.") from None
+
+
+def _expanded(node: Node | None, counted: dict[int, float]) -> float:
+    """How many values a node has once its aliases are written out. One that contains itself has no end."""
+    if not isinstance(node, CollectionNode):
+        return 1
+    if id(node) not in counted:
+        counted[id(node)] = math.inf
+        children = chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+        counted[id(node)] = min(1 + sum(_expanded(child, counted) for child in children), MAX_VALUES + 1)
+    return counted[id(node)]
 
 
 def _merge(sweep: SweepFile, document: dict[Any, Any], overriding: bool = False) -> None:

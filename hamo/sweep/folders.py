@@ -5,24 +5,31 @@ from pathlib import Path
 from typing import Any
 
 from hamo.core.errors import InputError
+from hamo.store.places import Place, place_of
 from hamo.sweep.file import SweepFile, apply_overrides, read_sweep
 
 STORE = "_store"
 
 
-def out_folder(out: str) -> Path:
-    if "://" in out.removeprefix("file://"):
-        raise InputError(f"--out: {out} is not a folder. Give a local folder, or one that all nodes mount.")
-    return Path(out.removeprefix("file://")).expanduser().absolute()
+def out_place(out: str) -> Place:
+    """For a command that writes."""
+    place = place_of(out)
+    if isinstance(place, Path) and "runtime_resources" in place.resolve().parts:
+        raise InputError(
+            f"--out: {out} is in Ray's copy of the job's working folder, which vanishes with the job. "
+            "Give the absolute path of a shared folder, or an S3 URI."
+        )
+    return place
 
 
-def study_folder(reference: str, overrides: Sequence[str], out: str) -> Path:
+def study_folder(reference: str, overrides: Sequence[str], out: str) -> Place:
     """`reference` is a sweep, a study's name or its folder. Of the overrides, only `name` counts."""
     named = any(override.partition("=")[0].strip().lower() == "name" for override in overrides)
-    for folder in () if named or Path(reference).is_file() else (out_folder(out) / reference, Path(reference)):
+    places = [place_of(reference)] if "/" in reference else [place_of(out) / reference, place_of(reference)]
+    for folder in () if named or Path(reference).is_file() else places:
         if (folder / "study.json").exists():
-            return folder.absolute()
-    return out_folder(out) / read_sweep(reference, overrides).name
+            return folder
+    return place_of(out) / read_sweep(reference, overrides).name
 
 
 def overridden(overrides: Sequence[str], wanted: Collection[str]) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """The forecast jobs of a trial, and the marks in the store of those that some run has finished."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from hamo.analysis.results import TrialResult
 from hamo.methods import METHODS
 from hamo.steps.forecast import Forecast, Job
 from hamo.steps.settings import Settings
+from hamo.store.places import Place, listing, publish
 from hamo.store.store import Store
+
+MARKS = "jobs"
 
 
 def forecast(settings: Settings, seed: int, on_gpu: bool) -> list[Job]:
@@ -20,18 +22,19 @@ def forecast(settings: Settings, seed: int, on_gpu: bool) -> list[Job]:
     return work.jobs
 
 
-def mark_done(jobs: Iterable[Job], result: TrialResult, store: Store) -> None:
+def mark_done(jobs: Iterable[Job], result: TrialResult, store: Store, file: str) -> None:
+    """A mark holds the name of the trial's file, so that it can go when that does."""
     scored = {(evaluation.stage, evaluation.domain) for evaluation in result.evaluations}
     for job in jobs:
         done = (job.stage, job.domain) in scored if job.kind == "evaluate" else job.stage <= result.learned
         if done and not (mark := _mark(job, store)).exists():
-            mark.parent.mkdir(parents=True, exist_ok=True)
-            mark.touch()
+            publish(mark, file.encode(), replace=True)
 
 
-def is_done(job: Job, store: Store) -> bool:
-    return _mark(job, store).exists()
+def unmarked(jobs: Iterable[Job], store: Store) -> list[Job]:
+    marks = {mark.place for mark in listing(store.root / MARKS)}
+    return [job for job in jobs if _mark(job, store) not in marks]
 
 
-def _mark(job: Job, store: Store) -> Path:
-    return store.root / "jobs" / job.kind / job.key[:32]
+def _mark(job: Job, store: Store) -> Place:
+    return store.root / MARKS / job.kind / job.key[:32]

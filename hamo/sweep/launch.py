@@ -1,35 +1,39 @@
 """Runs trials through Ray Tune. Tune keeps nothing that matters: the store is what a study resumes from."""
 
-import asyncio
 import logging
+import math
 import os
-import shutil
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
 from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hamo.analysis.archive import Archive
-from hamo.analysis.results import Failure, TrialResult, training_losses
+from hamo.analysis.results import Failure
 from hamo.analysis.tracking import Tracker
-from hamo.runtime.actors import SLIVER, answer, await_room, spawn
+from hamo.core.errors import StoreError
+from hamo.runtime.actors import spawn
+from hamo.runtime.census import STUDY
+from hamo.runtime.cluster import on
+from hamo.runtime.compute import RayCompute
 from hamo.runtime.coordinator import Coordinator, Status
-from hamo.runtime.resources import Effort, Hardware, ResourceSettings
+from hamo.runtime.resources import Effort, Terms
+from hamo.runtime.scratch import scratch_folder
 from hamo.runtime.trainers import LOSS_SECONDS
-from hamo.steps.runner import Runner
 from hamo.store.store import Store
+from hamo.sweep.batches import run_batch
 from hamo.sweep.progress import Progress
-from hamo.sweep.trial import Trial, describe, walk
+from hamo.sweep.trial import Trial, describe
 
-SAVE_SECONDS = 10
 TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -49,30 +53,6 @@ class Invocation:
     interrupted: bool = False
 
 
-def _run_trial(
-    config: dict[str, int], trials: Sequence[Trial], store: Store, archive: Archive, coordinator: Any
-) -> dict[str, Any]:
-    number = config["trial"]
-    runner = Runner(store, lambda steps: answer(coordinator.provide.remote(number, steps)))
-    learned, saving = -1, None
-
-    def save(result: TrialResult) -> None:
-        nonlocal saving
-        saving = None
-        trials[number].save(result, runner, archive)
-
-    def on_change(result: TrialResult) -> None:
-        """Keep the trial's file fresh, for a status or a report from elsewhere."""
-        nonlocal learned, saving
-        if learned != (learned := result.learned):
-            coordinator.reached.remote(number, learned, training_losses(result.notes))
-        saving = saving or asyncio.get_running_loop().call_later(SAVE_SECONDS, save, result)
-
-    save(result := asyncio.run(walk(trials[number], runner, on_change)))
-    coordinator.ended.remote(number)
-    return {"failure": result.failure and asdict(result.failure)}
-
-
 @contextmanager
 def _streaming(tracker: Tracker, trials: Sequence[Trial], archive: Archive, coordinator: Any) -> Iterator[None]:
     """W&B has a thread of its own, so that it never holds up a trial or the progress line."""
@@ -86,7 +66,8 @@ def _streaming(tracker: Tracker, trials: Sequence[Trial], archive: Archive, coor
                     arm, seed = trials[number].record, trials[number].seed
                     if number in ended:
                         logged.add(number)
-                        tracker.finish(arm, archive.open(arm, seed).record)
+                        with suppress(OSError, StoreError):  # the report logs it then
+                            tracker.finish(arm, archive.open(arm, seed).record)
                     else:
                         tracker.stream(arm, seed, losses[number])
 
@@ -99,46 +80,69 @@ def _streaming(tracker: Tracker, trials: Sequence[Trial], archive: Archive, coor
         thread.join()
 
 
+def train_width(trials: Sequence[Trial], gpus: int) -> int:
+    """Many narrow trainings beat a wide one. So a training gets several GPUs only if they would idle otherwise,
+    with as many again left for evaluation, and no more than its batches have packs."""
+    chains, packs = set(), math.inf
+    for trial in trials:
+        train, jobs = trial.arm.settings.train, [job for job in trial.jobs if job.kind == "train"]
+        chains.add(tuple(job.key for job in jobs))
+        for job in jobs:
+            tokens = job.cost["tokens_trained"] / job.cost["updates"]
+            packs = min(packs, train.batch_size, math.ceil(tokens / train.pack_tokens))
+    return max(1, int(min(packs, gpus // (2 * max(len(chains - {()}), 1)))))
+
+
+def _tuner(trials: Sequence[Trial], gpus: int, node: str, scratch: Path, **shared: Any) -> tuple[Any, list[range]]:
+    """Trials stay on this node, which has the sweep's own files. Each holds its episodes, so their number is capped."""
+    at_once, processes = (min(128, max(32, 6 * gpus)), 8) if gpus else (8, 2)
+    size = math.ceil(min(at_once, len(trials)) / processes)
+    batches = [range(first, min(first + size, len(trials))) for first in range(0, len(trials), size)]
+    # A trial needs some resource. A token amount of memory is one that no job and no CPU-less head denies it.
+    place = tune.PlacementGroupFactory([{"memory": 2**20}], bundle_label_selector=[on(node)])
+    tuner = tune.Tuner(
+        tune.with_resources(tune.with_parameters(run_batch, **shared), place),
+        param_space={
+            "batch": tune.grid_search(range(len(batches))),
+            "trials": tune.sample_from(lambda config: ray.put({n: trials[n] for n in batches[config["batch"]]})),
+        },
+        tune_config=tune.TuneConfig(max_concurrent_trials=processes, reuse_actors=True),
+        run_config=tune.RunConfig(
+            name="tune", storage_path=str(scratch), verbose=0, failure_config=tune.FailureConfig(max_failures=2)
+        ),
+    )
+    return tuner, batches
+
+
 def launch(
     trials: Sequence[Trial],
     store: Store,
     archive: Archive,
-    hardware: Hardware,
-    resources: ResourceSettings,
+    terms: Terms,
     progress: Progress,
     tracker: Tracker,
+    compute: type[RayCompute] = RayCompute,
 ) -> Invocation:
     os.environ.update(TUNE_ENVIRONMENT)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    scratch = store.root / "drafts" / f"launch-{uuid.uuid4().hex}"
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    coordinator = spawn(Coordinator, store, hardware, resources, scratch, scheduling_strategy=here)
-    # Enough trials to keep the devices busy and their swaps rare; each is a process.
-    at_once = min(64, max(16, 8 * hardware.gpus)) if hardware.gpus else 6
-    trainable = tune.with_parameters(_run_trial, trials=trials, store=store, archive=archive, coordinator=coordinator)
-    tuner = tune.Tuner(
-        tune.with_resources(trainable, {"cpu": SLIVER}),
-        param_space={"trial": tune.grid_search(range(len(trials)))},
-        tune_config=tune.TuneConfig(max_concurrent_trials=at_once, reuse_actors=True),
-        run_config=tune.RunConfig(
-            name="tune",
-            storage_path=str(scratch),
-            verbose=0,
-            failure_config=tune.FailureConfig(max_failures=2),
-        ),
-    )
+    here, gpus = ray.get_runtime_context().get_node_id(), terms.hardware.gpus
+    terms = replace(terms, train_width=train_width(trials, gpus))
+    name = f"{STUDY}{time.time_ns()}-{uuid.uuid4().hex[:8]}"
+    coordinator = spawn(Coordinator, store, terms, name, compute, node=here, name=name)
+    coordinator.start.remote()
     invocation = Invocation()
     try:
-        await_room("the trials", [{"CPU": SLIVER}], resources.wait_seconds)
         with (
+            scratch_folder() as scratch,
             _streaming(tracker, trials, archive, coordinator),
             progress.following(lambda: ray.get(coordinator.status.remote())),
         ):
+            tuner, batches = _tuner(trials, gpus, here, scratch, store=store, archive=archive, coordinator=coordinator)
             for result in tuner.fit():
                 if result.error:
-                    invocation.failures[result.config["trial"]] = describe(result.error)
-                elif failure := result.metrics["failure"]:
-                    invocation.failures[result.config["trial"]] = Failure(**failure)
+                    invocation.failures |= dict.fromkeys(batches[result.config["batch"]], describe(result.error))
+                else:
+                    invocation.failures |= {number: Failure(**why) for number, why in result.metrics["failures"]}
     except KeyboardInterrupt:
         invocation.interrupted = True
     finally:
@@ -148,5 +152,4 @@ def launch(
             invocation.computed = ray.get(coordinator.computed.remote(), timeout=10)
             ray.get(coordinator.close.remote(), timeout=1 if invocation.interrupted else 30)
         ray.kill(coordinator)
-        shutil.rmtree(scratch, ignore_errors=True)
     return invocation

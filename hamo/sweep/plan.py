@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -19,10 +18,11 @@ from hamo.core.errors import InputError
 from hamo.envs.scienceworld import find_java
 from hamo.runtime.cluster import count_gpus
 from hamo.steps.forecast import ASSUMPTIONS, Job, size_of
+from hamo.store.places import Place, place_of
 from hamo.store.store import Store
 from hamo.sweep.fetch.needs import FETCH, study_needs
-from hamo.sweep.folders import STORE, out_folder
-from hamo.sweep.jobs import forecast, is_done
+from hamo.sweep.folders import STORE
+from hamo.sweep.jobs import forecast, unmarked
 from hamo.sweep.rates import LARGEST_ON_CPU, Rates, parameters
 from hamo.sweep.study import Study, expand_study
 
@@ -34,7 +34,7 @@ LIMITS = (
 
 
 def make_plan(study: Study, out: str) -> dict[str, Any]:
-    store, arms = Store(out_folder(out) / STORE), {arm.name: arm.settings for arm in study.arms}
+    store, arms = Store(place_of(out) / STORE), {arm.name: arm.settings for arm in study.arms}
     gpus, why = _gpus(study)
     rates = Rates(store, gpus > 0, study.settings.resources)
     jobs: dict[str, Job] = {}
@@ -50,7 +50,7 @@ def make_plan(study: Study, out: str) -> dict[str, Any]:
             jobs[job.key] = job
             seconds[job.key] = sum(job.cost.get(token, 0) * s for token, s in prices[job.model].seconds_per.items())
             used[name].append(job.key)
-    left = {key for key, job in jobs.items() if not is_done(job, store)}
+    left = {job.key for job in unmarked(jobs.values(), store)}
     users = Counter(key for keys in used.values() for key in set(keys))
 
     def hours(keys: Iterable[str]) -> float:
@@ -58,7 +58,7 @@ def make_plan(study: Study, out: str) -> dict[str, Any]:
 
     # A trial's trainings follow one another, however many devices there are.
     chain = max(hours(key for key in keys if key in left and jobs[key].kind == "train") for keys in used.values())
-    wall = max(hours(left) / max(gpus, 1), chain / len(study.seeds) / study.settings.resources.train_workers)
+    wall = max(hours(left) / max(gpus, 1), chain / len(study.seeds) / (study.settings.resources.train_workers or 1))
     asked, distinct, fresh = (
         Counter(str(jobs[key].kind) for key in keys)
         for keys in ([key for own in used.values() for key in own], jobs, left)
@@ -94,7 +94,7 @@ def make_plan(study: Study, out: str) -> dict[str, Any]:
         "gpus": gpus,
         "gpu_hours": hours(left) if gpus else 0,
         "seconds": 3600 * wall + max(bases.values()) * bool(left),
-        "detectable": _detectable(study, out_folder(out) / study.name),
+        "detectable": _detectable(study, place_of(out) / study.name),
         "claims": [str(claim) for claim in study.claims],
         "missing": list(_missing(study, out)),
         "assumptions": [why, *bases, *ASSUMPTIONS, LIMITS, *study.remarks],
@@ -129,7 +129,7 @@ def _gpus(study: Study) -> tuple[int, str]:
     return 0, "This machine has no GPU, and the model is small enough for its CPU."
 
 
-def _detectable(study: Study, folder: Path) -> dict[str, Any]:
+def _detectable(study: Study, folder: Place) -> dict[str, Any]:
     """In standard deviations of the paired difference in `final`, and in points for an expected one."""
     settings = next(arm.settings for arm in study.arms if arm.name == study.reference)
     episodes = [

@@ -7,38 +7,53 @@ from hamo.core.errors import InputError, StoreError
 from hamo.core.records import Backbone, EngineKind, Served
 from hamo.methods import METHODS
 from hamo.rollout.renderer import load_renderer
+from hamo.runtime.layout import engine_gpus, training_shards
 from hamo.runtime.resources import Hardware
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Models
 from hamo.store.store import Store
 from hamo.sweep.checkpoints import Checkpoints, language_model_config
-from hamo.sweep.folders import STORE, out_folder
+from hamo.sweep.folders import STORE, out_place
+from hamo.sweep.rates import LARGEST_ON_CPU, parameters
 from hamo.sweep.schema import StudySettings
+from hamo.sweep.study import Study
 
 
-def open_store(out: str) -> Store:
-    store = Store(out_folder(out) / STORE)
+def open_store(out: str, patience: float = 0) -> Store:
+    store = Store(out_place(out) / STORE, patience)
     try:
         store.prepare()
     except OSError as error:
-        raise InputError(f"--out: cannot write to {out}: {error.strerror}. Give another folder.") from None
+        cause = str(error.strerror or error).rstrip(".")
+        raise InputError(f"--out: cannot write to {store.root.parent}: {cause}. Mend it, or give another.") from None
     except StoreError as error:
         raise InputError(str(error)) from None
     return store
 
 
-def allot(hardware: Hardware, study: StudySettings) -> Hardware:
-    """The share of the hardware that the study may use."""
+def allot(hardware: Hardware, study: StudySettings, may_grow: bool = False) -> Hardware:
+    """The share of the hardware that the study may use. On a cluster that `may_grow`, more may come."""
     gpus = hardware.gpus if study.max_gpus is None else study.max_gpus
-    if gpus > hardware.gpus:
+    if gpus > hardware.gpus and not (may_grow and hardware.gpus):
         raise InputError(f"max_gpus is {gpus}, but there are {hardware.gpus} GPUs. Lower it, or leave it out.")
+    gpus = min(gpus, hardware.gpus)
     if not hardware.total_cores:
         raise InputError("The Ray cluster offers no CPU. Start a node with --num-cpus above 0.")
-    workers, devices = study.resources.train_workers, gpus or hardware.cores
+    workers, devices = study.resources.train_workers or 1, gpus or hardware.cores
     if workers > devices:
         kind = "GPUs" if gpus else "cores"
         raise InputError(f"resources.train_workers is {workers}, but the study has {devices} {kind}. Lower it.")
-    return replace(hardware, gpus=gpus)
+    memory = int(study.resources.gpu_gb * 1e9) if study.resources.gpu_gb else hardware.gpu_bytes
+    return replace(hardware, gpus=gpus, gpu_bytes=memory)
+
+
+def check_cpu_suffices(study: Study, hardware: Hardware) -> None:
+    for model in {arm.settings.model for arm in study.arms}:
+        if not hardware.gpus and study.settings.max_gpus is None and parameters(model) > LARGEST_ON_CPU:
+            raise InputError(
+                f"There is no GPU for {model}. Run it on a GPU node, or on a cluster that one has joined, "
+                "or accept the CPU with max_gpus=0."
+            )
 
 
 def model_names(settings: Settings) -> dict[str, str]:
@@ -68,7 +83,11 @@ def find_models(settings: Settings, hardware: Hardware, checkpoints: Checkpoints
         context = min(settings.context, config["max_position_embeddings"])
         if reply_tokens >= context:
             raise InputError(f"{reply_setting} leaves no room for a prompt in a context of {context} tokens. Lower it.")
-        return Served(Backbone(found[setting], precision), engine, context, max_rank)
+        model = Served(Backbone(found[setting], precision), engine, context, max_rank)
+        engine_gpus(model, hardware)
+        if setting == "model" and METHODS[settings.method].trains:
+            training_shards(model.backbone, hardware)
+        return model
 
     return Models(
         backbone=served("model", "eval.max_tokens", settings.eval.max_tokens),

@@ -68,9 +68,11 @@ class Progress:
             with suppress(RayError):
                 while not finished.wait(1 if interactive else LOG_SECONDS):
                     status = poll()
-                    for message in set(list(status.failed)[:TOLD]) - told:
-                        told.add(message)
-                        self._console.print(Text(f"Failed, while the rest goes on: {message}"), soft_wrap=True)
+                    failures = (f"Failed, while the rest goes on: {message}" for message in list(status.failed)[:TOLD])
+                    news = {*status.notes, *failures}
+                    for message in sorted(news - told):
+                        self._console.print(Text(message), soft_wrap=True)
+                    told = news
                     line = Text(self.line(status, time.monotonic() - started))
                     self._heartbeat.news = Pulse(0, True, line.plain, self.seconds_left(status), status.failed)
                     if interactive:

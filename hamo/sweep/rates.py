@@ -13,7 +13,8 @@ from hamo.core.errors import InputError
 from hamo.runtime.resources import Effort, ResourceSettings
 from hamo.steps.forecast import size_of
 from hamo.steps.settings import Settings
-from hamo.store.store import Store, publish
+from hamo.store.places import listing, publish
+from hamo.store.store import Store
 from hamo.sweep.checkpoints import cached, local_folder
 
 UNKNOWN_PARAMETERS = 8e9
@@ -85,7 +86,8 @@ def measure(store: Store, arms: Sequence[Settings], gpus: int, wall: float, whol
         )
         busy += total and seconds[role] * total / tokens[role]
     measurement = Measurement(setups.pop(), seconds, tokens, max(wall - busy / max(gpus, 1), 0))
-    publish(store.root / "rates" / f"{uuid.uuid4().hex}.json", json.dumps(asdict(measurement)).encode())
+    file = store.root / "rates" / f"{uuid.uuid4().hex}.json"
+    publish(file, json.dumps(asdict(measurement)).encode(), replace=True)
 
 
 def _since(now: Effort, then: Effort) -> Effort:
@@ -122,9 +124,9 @@ class Rates:
 
 
 def _measurements(store: Store) -> Iterator[Measurement]:
-    for file in sorted(store.root.glob("rates/*.json"), key=lambda file: file.stat().st_mtime):
+    for file in sorted(listing(store.root / "rates"), key=lambda file: file.modified):
         with suppress(OSError, ValueError, TypeError):  # only an estimate depends on it
-            yield Measurement(**json.loads(file.read_bytes()))
+            yield Measurement(**json.loads(file.place.read_bytes()))
 
 
 @cache

@@ -14,7 +14,8 @@ from hamo.analysis.results import Arm, show
 from hamo.core.keys import fingerprint
 from hamo.runtime.resources import Hardware
 from hamo.steps.steps import Models
-from hamo.store.store import Store, digest_of
+from hamo.store.places import digest_of
+from hamo.store.store import Store
 from hamo.sweep.checkpoints import Checkpoints
 from hamo.sweep.jobs import forecast
 from hamo.sweep.preflight import find_models
@@ -70,7 +71,7 @@ def describe_study(
         "study": asdict(ready.settings),
         "hardware": asdict(hardware),
         "models": {name: found.revision for name, found in checkpoints.found.items()},
-        "versions": dict(_versions()),
+        "versions": dict(versions()),
         "steps": {},
         "costs": {"invocation": {}},
         "rates": " ".join(dict.fromkeys(rates.of(arm.settings).basis for arm in ready.arms)),
@@ -93,7 +94,7 @@ def _files(arm: Arm) -> Mapping[str, list[Path]]:
     )
 
 
-def _versions() -> Iterator[tuple[str, str]]:
+def versions() -> Iterator[tuple[str, str]]:
     yield "python", platform.python_version()
     for package in PACKAGES:
         with suppress(PackageNotFoundError):

@@ -17,7 +17,8 @@ from hamo.analysis.outputs import write_outputs
 from hamo.analysis.score_file import SUFFIXES, read_scores
 from hamo.analysis.tracking import Tracker, WandbSettings
 from hamo.core.errors import InputError
-from hamo.sweep.folders import out_folder, overridden, study_folder
+from hamo.store.places import Place, place_of
+from hamo.sweep.folders import out_place, overridden, study_folder
 from hamo.sweep.schema import ARM_SPECS, STUDY_SPECS, build
 
 WANDB = [name for name in STUDY_SPECS if name.startswith("wandb.")]
@@ -35,25 +36,24 @@ def report_on(
     values = overridden(overrides, taken)
     try:
         if is_table:
-            return _report_table(Path(source), out_folder(out), reference, values.get("margin", MARGIN), console)
+            return _report_table(Path(source), out_place(out), reference, values.get("margin", MARGIN), console)
         if reference is not None:
             raise InputError("--reference is for score tables. To compare a study's arms anew, give its scores.csv.")
         archive = Archive(study_folder(source, overrides, out))
         study = archive.study()
         stored = {f"wandb.{key}": value for key, value in study.provenance["study"]["wandb"].items()}
-        tracker = Tracker(study.name, build(WandbSettings, stored | values, "wandb."), archive.folder)
+        tracker = Tracker(study.name, build(WandbSettings, stored | values, "wandb."), archive.desk)
         if archive.pulse().alive:
             tracker.problem = "W&B is left to the run, which is still going."
         return report_study(archive, tracker, console, log)
     except OSError as error:
-        raise InputError(
-            f"--out: cannot write {error.filename or out}: {error.strerror}. Give another folder."
-        ) from None
+        place = error.filename or place_of(out)
+        raise InputError(f"--out: cannot write {place}: {error.strerror or error}. Give another folder.") from None
 
 
 def report_study(archive: Archive, tracker: Tracker, console: Console, log: Console) -> int:
     """The exit status. W&B comes last, so that an outage delays no result."""
-    with FileLock(archive.folder / ".report.lock"):  # else a slow report could replace a later one
+    with FileLock(archive.desk / ".report.lock"):  # else a slow report could replace a later one
         answer = answer_study(gathered := Gathered(archive))
         tables, plots = write_outputs(answer, archive.folder)
     print_answer(answer, console)
@@ -69,7 +69,7 @@ def report_study(archive: Archive, tracker: Tracker, console: Console, log: Cons
     return int(not gathered.complete)
 
 
-def _report_table(file: Path, folder: Path, reference: str | None, margin: float, console: Console) -> int:
+def _report_table(file: Path, folder: Place, reference: str | None, margin: float, console: Console) -> int:
     scores, remarks = read_scores(file, reference, PROTOCOL)
     if (folder / "study.json").exists():
         raise InputError(f"--out: this would replace the outputs of the study in {folder}. Give another folder.")

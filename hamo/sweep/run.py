@@ -3,25 +3,27 @@
 import asyncio
 import time
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from hamo.analysis.archive import Archive
+from hamo.analysis.archive import Archive, StudyRecord
 from hamo.analysis.recordings import listing
 from hamo.analysis.results import Failure
 from hamo.analysis.tracking import Tracker
 from hamo.envs.folders import settle_variables
 from hamo.methods import METHODS
-from hamo.runtime.cluster import Cluster
+from hamo.runtime.cluster import Cluster, Node, working_nodes
+from hamo.runtime.resources import Terms
 from hamo.steps.runner import Runner
 from hamo.store.store import Store
 from hamo.sweep.checkpoints import Checkpoints
 from hamo.sweep.experts import bad_records
 from hamo.sweep.heartbeat import Heartbeat
-from hamo.sweep.preflight import allot, model_names, open_store
+from hamo.sweep.nodes import Requirements
+from hamo.sweep.preflight import allot, check_cpu_suffices, model_names, open_store
 from hamo.sweep.rates import Rates, measure
 from hamo.sweep.records import describe_study
 from hamo.sweep.study import Study
@@ -44,32 +46,63 @@ class Reader:
         return result.complete
 
 
-def run_study(written: Study, study: Study, out: str, console: Console, log: Console) -> int:
-    """The exit status. Results go to `console`, and progress to `log`."""
-    started = time.monotonic()
-    for line in (*listing(bad_records(study.arms), "summary.json will list them all"), *study.remarks):
-        log.print(Text(line.strip()), soft_wrap=True)
+@dataclass(frozen=True)
+class Site:
+    """A study with its cluster, store and models found. `nodes` are those to try before it starts."""
+
+    cluster: Cluster
+    store: Store
+    archive: Archive
+    record: StudyRecord
+    trials: list[Trial]
+    requirements: Requirements
+    nodes: list[Node]
+    terms: Terms
+
+
+def find_site(written: Study, study: Study, out: str) -> Site:
+    settings = study.settings
     settle_variables()
+    store = open_store(out, settings.resources.patience_seconds)
     cluster = Cluster()
-    hardware = allot(cluster.hardware, study.settings)
-    store = open_store(out)
+    hardware = allot(cluster.hardware, settings, may_grow=not cluster.embedded)
+    if not cluster.embedded:
+        check_cpu_suffices(study, hardware)
     archive = Archive(store.root.parent / study.name)
     checkpoints = Checkpoints(store, archive.folder / "pins")
     for setting, name in dict.fromkeys(named for arm in study.arms for named in model_names(arm.settings).items()):
         checkpoints.vet(setting, name)
     record, trials = describe_study(written, study, hardware, store, checkpoints)
+    gpu_bytes = min(hardware.gpu_bytes, cluster.hardware.gpu_bytes) if hardware.gpus else 0
+    requirements = Requirements.of(trials, store, gpu_bytes)
+    nodes = [] if cluster.embedded else working_nodes(hardware.gpus > 0)
+    terms = Terms(hardware, settings.resources, settings.max_gpus, requirements.vet, [node.id for node in nodes])
+    return Site(cluster, store, archive, record, trials, requirements, nodes, terms)
+
+
+def run_study(written: Study, study: Study, out: str, console: Console, log: Console) -> int:
+    """The exit status. Results go to `console`, and progress to `log`."""
+    started = time.monotonic()
+    for line in (*listing(bad_records(study.arms), "summary.json will list them all"), *study.remarks):
+        log.print(Text(line.strip()), soft_wrap=True)
+    site = find_site(written, study, out)
+    site.requirements.vet_all(site.nodes)
+    store, archive, record, trials, hardware = site.store, site.archive, site.record, site.trials, site.terms.hardware
 
     reader = Reader(store, archive)
     work = [trial for trial in trials if not reader.complete(trial)]
     record.provenance["stored_trials"] = len(trials) - len(work)
     archive.declare(record)
     archive.save_study(record)
-    devices = f"{hardware.gpus} GPUs" if hardware.gpus else f"{hardware.cores} CPU cores"
+    for damaged in sorted(store.damaged):
+        log.print(Text(f"Damaged, and so computed again: {damaged}"), soft_wrap=True)
+    devices = f"{hardware.gpus} GPUs" if hardware.gpus else f"{hardware.total_cores} CPU cores"
+    devices += f" of {len(site.nodes)} nodes" * (len(site.nodes) > 1)
     counts = f"arms {len(study.arms)}, seeds {len(study.seeds)}, trials to run {len(work)} of {len(trials)}"
     log.print(Text(f"{study.name}: {counts}, on {devices}"), soft_wrap=True)
 
     with Heartbeat(archive) as heartbeat:
-        tracker = Tracker(study.name, study.settings.wandb, archive.folder)
+        tracker = Tracker(study.name, study.settings.wandb, archive.desk)
         computed: dict[str, str] = {}
         costs: dict[str, Any] = {}
         if work:
@@ -80,12 +113,13 @@ def run_study(written: Study, study: Study, out: str, console: Console, log: Con
             stages = [len(trial.arm.settings.order) for trial in work]
             trains = [METHODS[trial.arm.settings.method].trains for trial in work]
             progress = Progress(log, stages, trains, max(hardware.gpus, 1), heartbeat)
-            with cluster.running(archive.folder / "ray.log"):
-                invocation = launch(work, store, archive, hardware, study.settings.resources, progress, tracker)
+            with site.cluster.running(archive.desk / "ray.log"):
+                invocation = launch(work, store, archive, site.terms, progress, tracker)
             stopped = Failure("Interrupted.") if invocation.interrupted else None
             finished = [reader.complete(trial, invocation.failures.get(at, stopped)) for at, trial in enumerate(work)]
             computed, status = invocation.computed, invocation.status
-            costs = {"device_seconds": status.device_seconds, "retries": status.retries, **invocation.effort.tokens}
+            costs = {"device_seconds": status.device_seconds, "node_seconds": status.node_seconds}
+            costs |= {"retries": status.retries, **invocation.effort.tokens}
             if all(finished) and not status.retries:
                 settings, wall = [trial.arm.settings for trial in work], time.monotonic() - started
                 measure(store, settings, hardware.gpus, wall, invocation.effort, invocation.warm_up)

@@ -33,8 +33,9 @@ class Trial:
     jobs: Sequence[Job]
 
     def save(self, result: TrialResult, runner: Runner, archive: Archive) -> None:
+        runner.store.check_mounted()
         archive.save_trial(self.record, result, runner.used, runner.costs)
-        mark_done(self.jobs, result, runner.store)
+        mark_done(self.jobs, result, runner.store, archive.file(self.record, self.seed).name)
 
 
 async def walk(

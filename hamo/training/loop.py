@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as distributed
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -14,12 +13,13 @@ from torch import Tensor
 from hamo.core.errors import AdapterError
 from hamo.core.keys import derive_seed
 from hamo.core.records import Backbone, Segment
-from hamo.rollout.backbone import load_backbone
 from hamo.rollout.probe import Probe
 from hamo.training.examples import batches, rate
 from hamo.training.packing import Pack, pack
 from hamo.training.preference import dpo_loss, margin, pair
-from hamo.training.settings import Preferences, TrainJob, TrainLog, TrainSettings
+from hamo.training.progress import capture, restore
+from hamo.training.settings import Preferences, Snapshots, TrainJob, TrainLog, TrainSettings
+from hamo.training.team import Team
 
 WEIGHTS = "adapter_model.safetensors"
 PROBE_TOKENS = 48
@@ -32,27 +32,35 @@ Objective = Callable[[Sequence[int], int], tuple[float, int]]
 class Trainer:
     """Keeps one backbone loaded for any number of trainings, and leaves it unchanged after each."""
 
-    def __init__(self, backbone: Backbone) -> None:
-        self.backbone = load_backbone(backbone)
+    def __init__(self, backbone: Backbone, sharded: bool = False) -> None:
+        self._team = Team(sharded)
+        self.backbone = self._team.load(backbone)
         on_gpu = self.backbone.device.type == "cuda"
-        self._activation_bytes = int(0.8 * torch.cuda.mem_get_info()[0]) if on_gpu else CPU_ACTIVATION_BYTES
-        self._rank, self._workers = 0, 1
-        if distributed.is_initialized():
-            self._rank, self._workers = distributed.get_rank(), distributed.get_world_size()
+        free = int(0.8 * torch.cuda.mem_get_info()[0]) if on_gpu else CPU_ACTIVATION_BYTES
+        self._activation_bytes = self._team.first(free)
 
-    def train(self, job: TrainJob, folder: Path, on_loss: Callable[[float], object] = lambda loss: None) -> TrainLog:
-        """Train, and write the PEFT folder on the first worker."""
+    def train(
+        self,
+        job: TrainJob,
+        folder: Path,
+        on_loss: Callable[[float], object] = lambda loss: None,
+        snapshots: Snapshots | None = None,
+    ) -> TrainLog:
+        """Train from the latest snapshot, if any. Only the first worker reports, saves and writes the PEFT folder."""
+        if self._team.rank:
+            on_loss, snapshots = (lambda loss: None), None
         model = self.attach(job)
         try:
             before = _weights(model)
-            log = self._optimise(model, job, on_loss)
+            log = self._optimise(model, job, on_loss, snapshots)
             after = _weights(model)
             if all(torch.equal(before[name], after[name]) for name in before):
                 raise AdapterError(f"Training left the adapter unchanged. Check {_rate_setting(job)}.")
-            if self._rank == 0:
+            probe = self._probe(model, job.examples[0])
+            if self._team.rank == 0:
                 _config(job).save_pretrained(folder)
                 save_file(after, folder / WEIGHTS, metadata={"format": "pt"})
-                self._probe(model, job.examples[0]).write(folder)
+                probe.write(folder)
             return log
         finally:
             self.backbone = model.unload()
@@ -91,10 +99,9 @@ class Trainer:
         pairs = [pair(*sides) for sides in zip(chosen, preferences.rejected, strict=True)]
         reference = torch.zeros(len(pairs), device=model.device)
         with torch.no_grad():
-            for index in range(self._rank, len(pairs), self._workers):
-                reference[index] = margin(pairs[index], self._logprobs(model, pairs[index]))
-        if self._workers > 1:
-            distributed.all_reduce(reference)
+            for index, counts, _ in self._team.deal(list(map(len, pairs))):
+                reference[index] = counts * margin(pairs[index], self._logprobs(pairs[index]))
+        self._team.add_up([reference])
 
         def backward(batch: Sequence[int], seed: int) -> tuple[float, int]:
             def loss(number: int, logprobs: Tensor) -> Tensor:
@@ -110,27 +117,34 @@ class Trainer:
     ) -> tuple[float, int]:
         """`loss_of` gives a pack's share of the batch's loss, from its number and its log-probabilities."""
         total = torch.zeros((), device=model.device)
-        for number in range(self._rank, len(packs), self._workers):
+        for number, counts, longest in self._team.deal(list(map(len, packs))):
             torch.manual_seed(derive_seed(seed, number))  # dropout belongs to the pack, not to the worker
-            self._checkpoint_if_needed(len(packs[number]))
-            loss = loss_of(number, self._logprobs(model, packs[number]))
+            self._checkpoint_if_needed(longest)
+            loss = counts * loss_of(number, self._logprobs(packs[number]))
             loss.backward()  # type: ignore[no-untyped-call]
             total += loss.detach()
-        if self._workers > 1:
-            for parameter in _trainable(model):
-                parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-                distributed.all_reduce(parameter.grad)
-            distributed.all_reduce(total)
+        gradients = []
+        for parameter in _trainable(model):
+            parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+            gradients.append(parameter.grad)
+        self._team.add_up([total, *gradients])
         return float(total), sum(map(len, packs))
 
-    def _optimise(self, model: Any, job: TrainJob, on_loss: Callable[[float], object]) -> TrainLog:
+    def _optimise(
+        self, model: Any, job: TrainJob, on_loss: Callable[[float], object], snapshots: Snapshots | None
+    ) -> TrainLog:
         settings, parameters = job.train, _trainable(model)
         optimiser = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay, fused=True)
         plan = batches(len(job.examples), settings, job.seed)
         backward, tokens = self.objective(model, job)
-        losses = []
-        for update, batch in enumerate(plan):
-            loss, computed = backward(batch, derive_seed(job.seed, "update", update))
+        losses: list[float] = []
+        if state := self._team.first(snapshots and snapshots.load()):  # after DPO has taken its reference
+            log = restore(optimiser, state)
+            losses, tokens = list(log.losses), log.tokens
+            for loss in losses:
+                on_loss(loss)
+        for update in range(len(losses), len(plan)):
+            loss, computed = backward(plan[update], derive_seed(job.seed, "update", update))
             norm = float(torch.nn.utils.clip_grad_norm_(parameters, settings.clip))
             if not math.isfinite(loss + norm):
                 raise AdapterError(f"The loss was not finite at update {update + 1}. Lower {_rate_setting(job)}.")
@@ -140,12 +154,14 @@ class Trainer:
             losses.append(loss)
             on_loss(loss)
             tokens += computed
+            if snapshots and snapshots.due:
+                snapshots.save(capture(optimiser, TrainLog(tuple(losses), tokens)))
         return TrainLog(tuple(losses), tokens)
 
-    def _logprobs(self, model: Any, packed: Pack) -> Tensor:
+    def _logprobs(self, packed: Pack) -> Tensor:
         # Adapter weights stay in float32; autocast runs their products in the backbone's precision.
-        with torch.autocast(model.device.type, torch.bfloat16, enabled=self.backbone.dtype == torch.bfloat16):
-            return packed.logprobs(model)
+        with torch.autocast(self.backbone.device.type, torch.bfloat16, enabled=self.backbone.dtype == torch.bfloat16):
+            return packed.logprobs(self.backbone)  # it holds the adapter; PEFT's wrapper would skip FSDP2's hooks
 
     def _checkpoint_if_needed(self, tokens: int) -> None:
         """Recomputing activations costs a third more time, so do it only for a pack that would not fit."""
@@ -163,9 +179,10 @@ class Trainer:
         start = max(0, example.mask.index(True) - PROBE_TOKENS // 2)
         tokens = example.tokens[start : start + PROBE_TOKENS]
         everything = Pack.of([Segment(tokens, (False, *[True] * (len(tokens) - 1)))])
-        trained = self._logprobs(model.eval(), everything).tolist()
+        model.eval()
+        trained = self._logprobs(everything).tolist()
         with model.disable_adapter():
-            return Probe(list(tokens), trained, self._logprobs(model, everything).tolist())
+            return Probe(list(tokens), trained, self._logprobs(everything).tolist())
 
 
 def _config(job: TrainJob) -> Any:

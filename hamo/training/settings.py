@@ -1,7 +1,7 @@
 """What a training is given and what it reports. Nothing here imports torch."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 from hamo.core.keys import UNKEYED
 from hamo.core.records import Adapter, Backbone, Segment
@@ -66,10 +66,21 @@ class TrainJob:
     train: TrainSettings
     seed: int
     preferences: Preferences | None = None
-    name: str = field(default="", metadata=UNKEYED)  # by which its losses can be followed
+    name: str = field(default="", metadata=UNKEYED)  # by which its losses are followed and it resumes
 
 
 @dataclass(frozen=True)
 class TrainLog:
     losses: tuple[float, ...]  # one per update
     tokens: int  # tokens that went through the model
+
+
+class Snapshots(Protocol):
+    """Keeps the latest state of one training."""
+
+    @property
+    def due(self) -> bool: ...
+
+    def save(self, state: bytes) -> None: ...
+
+    def load(self) -> bytes | None: ...

@@ -23,10 +23,10 @@ def rows(lab, name="scores"):
 
 
 class Outage(ScriptedCompute):
-    async def train(self, job, folder):
+    async def train(self, job, store):
         if len(self.jobs) == 3:
             raise InfrastructureError("the trainer is gone")
-        return await super().train(job, folder)
+        return await super().train(job, store)
 
 
 def test_the_files_agree_and_are_rebuilt_without_the_store_or_the_sweep(lab):
@@ -201,7 +201,7 @@ def test_a_damaged_trial_file_is_named_and_a_run_rebuilds_it(lab):
 
 def test_a_launch_that_scored_nothing_fixes_nothing_and_stored_scores_are_disclosed(lab):
     class Broken(ScriptedCompute):
-        async def train(self, job, folder):
+        async def train(self, job, store):
             raise InfrastructureError("out of memory")
 
     sweep = BOTH, "seeds=2", "claims=[{arm: hamo, reference: base}]"

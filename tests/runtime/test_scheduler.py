@@ -1,21 +1,31 @@
 import asyncio
 import random
+from collections import Counter
 
 import pytest
 
 from hamo.core.errors import InfrastructureError, ResourceError
-from hamo.runtime.scheduler import Pool, Scheduler
+from hamo.runtime.census import Demand, shares
+from hamo.runtime.pools import Pool
+from hamo.runtime.scheduler import Scheduler
 
 
 class Site:
-    """Stand-in workers that keep count of the devices in use."""
+    """Stand-in workers that keep count of the devices in use. `devices` is a number, or one per node."""
 
-    def __init__(self, devices, resident=False, linger=0.01, idle_limit=60):
-        self.scheduler = Scheduler(devices, resident, linger, idle_limit)
-        self.devices, self.resident = devices, resident
-        self.loaded, self.starts, self.finished = [], [], []
+    def __init__(self, devices, resident=False, linger=0.01, idle_limit=60, limit=None):
+        self.scheduler = Scheduler(resident, linger, idle_limit)
+        self.nodes = {"a": devices} if isinstance(devices, int) else devices
+        self.devices, self.resident = limit or sum(self.nodes.values()), resident
+        self.loaded, self.starts, self.finished, self.places = [], [], [], []
+        self.offered = False
 
-    def pool(self, role, slots=1, devices=1, serves="model", fails=lambda: False):
+    def offer(self, nodes, limit=None):
+        self.nodes, self.offered = nodes, True
+        self.scheduler.offer(nodes, sum(nodes.values()) if limit is None else limit)
+        self.devices = max(self.devices, limit or sum(nodes.values()))
+
+    def pool(self, role, slots=1, devices=1, serves="model", fails=lambda: False, **options):
         site = self
 
         class Worker:
@@ -28,28 +38,36 @@ class Site:
                 await asyncio.sleep(0.002)
                 site.loaded.remove(self)
 
-        async def start():
+        async def start(nodes):
             if fails():
                 raise ResourceError("no room")
             worker = Worker()
-            worker.slots, worker.devices = slots, devices
+            worker.slots, worker.held = slots, nodes if devices else ()
             self.loaded.append(worker)
             self.starts.append(role)
-            assert self.resident or sum(w.devices for w in self.loaded) <= self.devices
+            self.places.append(nodes)
+            assert self.resident or self.fit(self.loaded)
+            assert len(set(nodes)) == 1 or not options.get("together")
             await asyncio.sleep(0.002)
             return worker
 
-        return Pool(role, serves, start, slots, devices)
+        return Pool(role, serves, start, slots, devices, **options)
 
-    async def work(self, pool, urgent, seconds=0.005, after=0):
+    def fit(self, workers):
+        held = Counter(node for worker in workers for node in worker.held if node in self.nodes)
+        return held <= Counter(self.nodes) and held.total() <= self.devices
+
+    async def work(self, pool, urgent, seconds=0.005, after=0, rank=0):
+        if not self.offered:
+            self.offer(self.nodes, self.devices)
         await asyncio.sleep(after)
-        async with self.scheduler.lease(pool, urgent) as worker:
+        async with self.scheduler.lease(pool, urgent, rank) as worker:
             worker.leases += 1
             assert worker in self.loaded and worker.leases <= worker.slots
-            assert sum(w.devices for w in self.loaded if w.leases) <= self.devices
+            assert self.fit(w for w in self.loaded if w.leases)
             await asyncio.sleep(seconds)
             worker.leases -= 1
-            self.finished.append(pool.role)
+            self.finished.append(rank or pool.role)
 
 
 def run(*work):
@@ -59,12 +77,22 @@ def run(*work):
     return asyncio.run(together())
 
 
-@pytest.mark.parametrize(("devices", "resident"), [(1, True), (1, False), (2, False), (8, False)])
+THREE = {"a": 2, "b": 4, "c": 1}
+
+
+@pytest.mark.parametrize(
+    ("devices", "resident", "limit"),
+    [
+        *[(1, True, None), ({"a": 1, "b": 1}, True, None), (1, False, None), (2, False, None), (8, False, None)],
+        *[(THREE, False, None), (THREE, False, 3), (THREE, False, 2)],
+    ],
+)
 @pytest.mark.parametrize("seed", range(5))
-def test_pitfall_20_any_mix_of_work_finishes_within_the_devices(devices, resident, seed):
-    rng, site = random.Random(seed), Site(devices, resident)
-    engines = [site.pool("engine", slots=4, serves=model) for model in "ab"]
-    trainers = [site.pool("train"), site.pool("train", devices=min(devices, 2), serves="large")]
+def test_pitfall_20_any_mix_of_work_finishes_within_the_devices(devices, resident, limit, seed):
+    rng, site = random.Random(seed), Site(devices, resident, limit=limit)
+    wide = 1 if resident else min(site.devices, 2)
+    engines = [site.pool("engine", slots=4), site.pool("engine", slots=4, devices=wide, serves="large", together=True)]
+    trainers = [site.pool("train"), site.pool("train", devices=1 if resident else min(site.devices, 3), serves="large")]
 
     async def trial():
         engine, evaluations = rng.choice(engines), []
@@ -126,6 +154,7 @@ def test_pitfall_10_a_dead_worker_is_replaced_and_a_healthy_one_is_kept():
     engine = site.pool("engine")
 
     async def scenario():
+        await site.work(engine, False)
         for healthy in (True, False):
             with pytest.raises(InfrastructureError):
                 async with site.scheduler.lease(engine, False) as worker:
@@ -170,3 +199,89 @@ def test_idle_simulators_give_their_memory_back():
     site = Site(1, idle_limit=0.01)
     run(site.work(site.pool("environment", devices=0), True), asyncio.sleep(0.5))
     assert (site.starts, site.loaded) == (["environment"], [])
+
+
+def test_the_longest_chain_trains_first():
+    site = Site(1)
+    trainer = site.pool("train")
+    run(*(site.work(trainer, True, rank=rank) for rank in (1, 3, 2)))
+    assert site.finished == [3, 2, 1]
+
+
+def test_a_node_that_joins_is_used_and_one_that_leaves_is_given_up():
+    site = Site(1)
+    engine = site.pool("engine")
+
+    async def changes():
+        while len(site.finished) < 3:
+            await asyncio.sleep(0.005)
+        site.offer({"a": 1, "b": 1})
+        await asyncio.sleep(0.5)
+        site.offer({"b": 1})
+        await asyncio.sleep(0.05)
+        assert [worker.held for worker in site.loaded] == [("b",)]
+
+    run(changes(), *(site.work(engine, False) for _ in range(30)))
+    assert site.places == [("a",), ("b",)]
+
+
+def test_a_share_that_shrinks_is_given_back_while_work_goes_on():
+    site = Site(4)
+    trainer = site.pool("train")
+
+    async def shrink():
+        await asyncio.sleep(0.02)
+        site.offer(site.nodes, limit=1)
+        await asyncio.sleep(0.1)
+        assert len(site.loaded) == 1 and len(site.finished) < 60
+
+    run(shrink(), *(site.work(trainer, True, 0.01) for _ in range(60)))
+    assert len(site.starts) == 4
+
+
+def test_a_training_makes_do_with_fewer_devices_but_not_with_too_few():
+    site = Site(3)
+    flexible, sharded = site.pool("train", devices=4, fewest=1), site.pool("train", devices=4, serves="large")
+
+    async def scenario():
+        waiting = asyncio.create_task(site.work(sharded, True))
+        await site.work(flexible, True)
+        assert site.scheduler.starved() == [sharded]
+        site.scheduler.refuse(sharded, ResourceError("too few"))
+        with pytest.raises(ResourceError):
+            await waiting
+
+    run(scenario())
+    assert site.places == [("a", "a", "a")]
+
+
+def test_one_failure_finds_all_the_workers_that_died_with_a_node():
+    site = Site(4)
+    engine = site.pool("engine")
+
+    async def scenario():
+        await asyncio.gather(*(site.work(engine, False, 0.02) for _ in range(4)))
+        for worker in site.loaded:
+            worker.healthy = False
+        with pytest.raises(InfrastructureError):
+            async with site.scheduler.lease(engine, False):
+                raise InfrastructureError("lost")
+        async with site.scheduler.lease(engine, False) as worker:
+            assert worker.healthy
+
+    run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("gpus", "demands", "given"),
+    [
+        (8, [(8, 1), (8, 1)], [4, 4]),
+        (8, [(8, 1), (2, 1)], [6, 2]),
+        (8, [(0, 1), (99, 1)], [0, 8]),
+        (1, [(1, 1), (1, 1)], [1, 0]),
+        (8, [(8, 6), (8, 6), (8, 1)], [6, 0, 2]),
+    ],
+)
+def test_studies_share_evenly_and_none_gets_too_few_to_work_with(gpus, demands, given):
+    dealt = shares(gpus, {str(age): Demand(*demand, held=0) for age, demand in enumerate(demands)})
+    assert [dealt[str(age)] for age in range(len(demands))] == given

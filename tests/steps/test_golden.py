@@ -6,7 +6,6 @@ When one fails on purpose, raise that step's `version`, then record the new vers
 import asyncio
 import base64
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +19,7 @@ from hamo.rollout.episode import Rollout, play
 from hamo.rollout.reenactment import reenact
 from hamo.rollout.world import World
 from hamo.runtime.embedders import EmbedderActor
+from hamo.runtime.scratch import scratch_folder
 from hamo.steps import builtin
 from hamo.steps.exploration import Comparison, Explore, Prefer
 from hamo.steps.recorded import Identify, Reenact
@@ -77,8 +77,10 @@ class InProcess:
         actor._model = SentenceTransformer(embedder.path, device="cpu")
         return await actor.embed(text)
 
-    async def train(self, job, folder):
-        return Trainer(job.backbone).train(job, Path(folder))
+    async def train(self, job, store):
+        with scratch_folder() as folder:
+            log = Trainer(job.backbone).train(job, folder)
+            return store.keep_folder(folder), log
 
     async def play(self, rollout, urgent=False):
         return await play(rollout, self.world, self.engine.generate)

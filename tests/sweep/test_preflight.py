@@ -93,7 +93,7 @@ def test_a_study_keeps_to_the_revision_that_it_first_used(checkpoints, model, tm
 
 def test_an_output_that_is_no_folder_is_refused(tmp_path):
     (tmp_path / "file").touch()
-    for out in (str(tmp_path / "file"), "s3://bucket/runs"):
+    for out in (str(tmp_path / "file"), "ftp://host/runs"):
         with pytest.raises(InputError, match="--out"):
             open_store(out)
 

@@ -1,9 +1,12 @@
+import json
+import math
 import random
 import subprocess
 import sys
 from dataclasses import fields, replace
 from itertools import pairwise
 from pathlib import Path
+from unittest import mock
 
 import peft
 import pytest
@@ -14,11 +17,13 @@ from transformers import AutoModelForCausalLM
 from hamo.core.errors import AdapterError
 from hamo.core.records import Adapter, Message, Segment
 from hamo.rollout.renderer import load_renderer
+from hamo.store.snapshots import StoredSnapshots
+from hamo.store.store import Store
 from hamo.training import loop
 from hamo.training.examples import batches, fit, rate
 from hamo.training.loop import WEIGHTS, Trainer
 from hamo.training.packing import pack
-from hamo.training.settings import LoraSettings, TrainJob, TrainSettings
+from hamo.training.settings import LoraSettings, Preferences, TrainJob, TrainSettings
 
 NO_DROPOUT = LoraSettings(dropout=0)
 BRISK = TrainSettings(epochs=2, batch_size=2, learning_rate=1e-2)
@@ -115,19 +120,67 @@ def test_packs_hold_every_example_within_their_limit(job):
     assert sorted(e.tokens for packed in packs for e in packed.examples) == sorted(e.tokens for e in job.examples)
 
 
-def test_pitfall_19_two_workers_equal_one_with_dropout_and_a_last_batch_of_one(train, job, tmp_path):
-    job = replace(job, lora=LoraSettings(dropout=0.1), train=replace(BRISK, pack_tokens=1))
-    torch.save(job, tmp_path / "job")
-    code = (
-        "import pathlib, sys, torch; from hamo.training.loop import Trainer\n"
-        "folder = pathlib.Path(sys.argv[2]); job = torch.load(folder / 'job', weights_only=False)\n"
-        "rank = int(sys.argv[1])\n"
-        "torch.distributed.init_process_group('gloo', f'file://{folder}/meeting', world_size=2, rank=rank)\n"
-        "Trainer(job.backbone).train(job, folder); torch.distributed.destroy_process_group()"
-    )
-    workers = [subprocess.Popen([sys.executable, "-c", code, str(rank), tmp_path]) for rank in range(2)]
-    assert [worker.wait() for worker in workers] == [0, 0]
-    assert_close(load_file(tmp_path / WEIGHTS), train(job))
+TEAM = """
+import pathlib, sys, torch
+from hamo.training.loop import Trainer
+rank, folder = int(sys.argv[1]), pathlib.Path(sys.argv[2])
+torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", world_size=3, rank=rank)
+jobs, snapshots = torch.load(folder / "jobs", weights_only=False)
+for sharded in (False, True):
+    trainer = Trainer(jobs[0].backbone, sharded)
+    weight = trainer.backbone.model.layers[0].mlp.up_proj.weight
+    assert sharded == (hasattr(weight, "to_local") and weight.to_local().numel() < weight.numel() / 2)
+    for number, job in enumerate(jobs):
+        trainer._activation_bytes *= number != 2
+        (made := folder / f"{sharded}-{number}").mkdir(exist_ok=True)
+        trainer.train(job, made, snapshots=snapshots if number == 3 else None)
+torch.distributed.destroy_process_group()
+"""
+
+
+def interrupted(trainer, job, folder, after):
+    """The snapshots of a training that was killed in the update after so many."""
+    snapshots, updates = StoredSnapshots(Store(folder), "key", seconds=0), iter(range(after))
+    with pytest.raises(StopIteration):
+        trainer.train(job, folder, lambda loss: next(updates), snapshots)
+    return StoredSnapshots(Store(folder), "key", seconds=math.inf)
+
+
+@pytest.fixture
+def preferring(train, job):
+    train(job)
+    rejected = Preferences(examples(job.backbone, 6)[1:], beta=0.1)
+    return replace(job, parent=train.adapter, preferences=rejected)
+
+
+def test_pitfall_19_one_worker_ddp_and_fsdp2_agree_with_batches_smaller_than_the_team(
+    trainer, train, job, preferring, tmp_path
+):
+    """With dropout, DPO, recomputed activations and one worker's snapshot. Batches have 4 examples, then 1."""
+    job = replace(job, lora=LoraSettings(dropout=0.1), train=replace(BRISK, batch_size=4, pack_tokens=1))
+    jobs = [job, preferring, replace(job, parent=preferring.parent), job]
+    torch.save((jobs, interrupted(trainer, job, tmp_path, after=2)), tmp_path / "jobs")
+    workers = [subprocess.Popen([sys.executable, "-c", TEAM, str(rank), tmp_path]) for rank in range(3)]
+    assert [worker.wait() for worker in workers] == [0, 0, 0]
+    for number, each in enumerate(jobs):
+        alone, probe = train(each), json.loads(Path(train.adapter.path, "probe.json").read_text())
+        for sharded in (False, True):
+            assert_close(load_file(tmp_path / f"{sharded}-{number}" / WEIGHTS), alone, 1e-3)
+            theirs = json.loads((tmp_path / f"{sharded}-{number}" / "probe.json").read_text())
+            assert all(theirs[part] == pytest.approx(probe[part], abs=1e-3) for part in probe)
+
+
+@pytest.mark.parametrize("dpo", [False, True])
+def test_a_training_resumes_to_the_very_same_adapter(trainer, train, job, preferring, tmp_path, dpo):
+    job = replace(preferring if dpo else job, lora=LoraSettings(dropout=0.1))
+    whole, snapshots, losses = train(job), interrupted(trainer, job, tmp_path, after=4), []
+    with mock.patch.object(trainer, "_accumulate", wraps=trainer._accumulate) as updates:
+        assert trainer.train(job, tmp_path, losses.append, snapshots) == train.log
+    assert (updates.call_count, tuple(losses)) == (2, train.log.losses)
+    assert_close(load_file(tmp_path / WEIGHTS), whole, tolerance=0)
+
+    (file := tmp_path / "snapshots" / "key").write_bytes(file.read_bytes()[:-1])
+    assert snapshots.load() is None
 
 
 def test_recomputing_activations_changes_nothing(trainer, train, job, monkeypatch):

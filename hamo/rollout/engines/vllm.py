@@ -54,7 +54,7 @@ class _Turns:
 
 
 class VllmEngine:
-    def __init__(self, served: Served) -> None:
+    def __init__(self, served: Served, gpus: int = 1) -> None:
         arguments = AsyncEngineArgs(
             model=served.backbone.checkpoint.path,
             dtype=served.backbone.precision,
@@ -65,6 +65,8 @@ class VllmEngine:
             enable_lora=True,
             max_lora_rank=min(rank for rank in LORA_RANKS if rank >= served.max_rank),
             disable_log_stats=True,
+            tensor_parallel_size=gpus,
+            distributed_executor_backend="mp" if gpus > 1 else None,  # it would ask Ray for GPUs of its own
             **(ON_GPU if torch.cuda.is_available() else ON_CPU),
         )
         self._engine = AsyncLLM.from_engine_args(arguments)

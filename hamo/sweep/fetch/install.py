@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from hamo.core.keys import fingerprint
-from hamo.store.store import digest_of, publish
+from hamo.store.places import digest_of, publish
 from hamo.sweep.fetch.items import Download, FetchError, Item
 from hamo.sweep.fetch.transfer import Network, host
 

@@ -15,13 +15,13 @@ from hamo.envs.webshop.settings import CATALOGUES, INSTRUCTIONS
 from hamo.envs.webshop.splits import ETO_LISTS
 from hamo.envs.webshop.tagger import MODEL, find_model
 from hamo.steps.settings import DomainName, Settings
+from hamo.store.places import place_of
 from hamo.sweep.checkpoints import cached, local_folder, pinned_revision
 from hamo.sweep.experts import WITHOUT_EXPERTS
 from hamo.sweep.fetch import contents
 from hamo.sweep.fetch.items import Item
 from hamo.sweep.fetch.sources import published
 from hamo.sweep.file import shipped
-from hamo.sweep.folders import out_folder
 from hamo.sweep.preflight import model_names
 from hamo.sweep.schema import find, suggestion
 from hamo.sweep.study import Study, expand_study
@@ -94,7 +94,7 @@ def study_needs(study: Study, out: str) -> Needs:
         whole = partial(contents.games, published=True)
         items = [replace(item, inspect=whole) if item.path.name == ROOT else item for item in items]
 
-    pins = out_folder(out) / study.name / "pins"
+    pins = place_of(out) / study.name / "pins"
     models = []
     for name, setting in {name: key for settings in arms for key, name in model_names(settings).items()}.items():
         if not local_folder(setting, name):

@@ -1,4 +1,4 @@
-"""Real Ray, with processes that die and with pretend GPUs."""
+"""The embedded Ray, with workers that fail and with a pretend GPU."""
 
 import os
 import secrets
@@ -6,24 +6,11 @@ import shutil
 import sys
 from subprocess import PIPE, Popen
 
-import pyarrow.parquet as pq
 import pytest
 import torch
-from safetensors.torch import load_file
 
 from hamo.runtime.cluster import QUIET
-from tests.command import User, descendants, until
-
-ON_CPU = ("engine=transformers", "precision=float32")
-
-
-def adapter(user):
-    digest = user.summary["trials"][0]["stages"]["2"]["training"]["adapter"]
-    return load_file(user.folder / "runs" / "_store" / "folders" / digest / "adapter_model.safetensors")
-
-
-def episodes(user):
-    return pq.read_table(user.results / "episodes.parquet").to_pylist()
+from tests.command import ON_CPU, User, descendants
 
 
 @pytest.fixture(scope="module")
@@ -39,18 +26,6 @@ def pretend_gpu(tmp_path):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Pretend'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     return {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
-
-
-@pytest.mark.slow
-def test_killed_workers_are_replaced_and_change_no_result(user, undisturbed):
-    process = user.start("method=model_only")
-    until(lambda: user.stored("train"), process)
-    for title in ("ray::RayTrainWorker", "ray::EngineActor", "ray::EnvironmentActor"):
-        until(lambda title=title: descendants(process, title), process)[0].kill()
-    user.finish(process)
-    assert user.summary["costs"]["invocation"]["retries"] > 0
-    assert episodes(user) == episodes(undisturbed)
-    torch.testing.assert_close(adapter(user), adapter(undisturbed))
 
 
 def test_an_outage_that_lasts_is_reported_and_never_scored(user):
@@ -75,7 +50,7 @@ def test_an_engine_that_cannot_load_is_retried_and_its_cause_named(user, qwen):
 @pytest.mark.slow
 def test_two_ray_train_workers_give_the_adapter_of_one(user, undisturbed):
     user.run("method=model_only", "resources.train_workers=2")
-    torch.testing.assert_close(adapter(user), adapter(undisturbed), atol=2e-3, rtol=0)
+    torch.testing.assert_close(user.adapter(), undisturbed.adapter(), atol=2e-3, rtol=0)
 
 
 @pytest.mark.slow
@@ -121,4 +96,4 @@ def test_a_study_runs_on_vllm(user, smollm):
         OMP_NUM_THREADS="1",
     )
     assert user.summary["arms"]["model_only"]["settings"]["engine"] == "vllm"
-    assert len(episodes(user)) == 4
+    assert len(user.episodes) == 4

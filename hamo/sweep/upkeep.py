@@ -1,0 +1,150 @@
+"""`hamo store verify` and `hamo store clean`."""
+
+import hashlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rich.console import Console
+from rich.filesize import decimal
+
+from hamo.analysis.archive import LEDGER_KEY, SILENT_S, Archive, TrialFile, TrialRecord
+from hamo.analysis.wording import counted
+from hamo.core.errors import InputError, StoreError
+from hamo.runtime.scratch import scratch_folder
+from hamo.steps.builtin import Evaluate
+from hamo.steps.exploration import Explore
+from hamo.store.places import Listed, Place, listing, place_of, subfolders
+from hamo.store.store import READERS, TRAIN, Store, folder_named
+from hamo.sweep.folders import STORE
+from hamo.sweep.jobs import MARKS
+
+# These fill a store, and trials' files list them. Experts, cards and embeddings are small, and are always kept.
+BULKY = (TRAIN, Evaluate.kind, Explore.kind)
+IN_FLIGHT_S = 3600  # a file that nothing points to yet may be that of a result which is being written
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A step's record. Without `content`, it is damaged. `folder` is a training's adapter."""
+
+    file: Listed
+    kind: str
+    key: str
+    content: str | None
+    folder: str | None
+
+
+def verify(out: str, repair: bool, console: Console) -> int:
+    """The exit status."""
+    store = _existing(out)
+    steps = _read_steps(store)
+    adapters = {step.folder for step in steps if step.folder}
+    broken = {digest for digest in adapters if not _adapter_is_whole(store, digest)}
+    damaged = [step for step in steps if step.content is None or step.folder in broken]
+    for step in damaged:
+        console.out(f"Damaged: {step.file.place if step.content is None else store.folder(str(step.folder))}")
+        if repair:
+            step.file.place.unlink(missing_ok=True)
+    console.out(f"{counted(len(steps), 'step')} and {counted(len(adapters), 'adapter')}; {len(damaged)} damaged.")
+    if damaged:
+        console.out("The next run computes them again." if repair else "Add --repair to have them computed again.")
+    return int(bool(damaged) and not repair)
+
+
+def clean(out: str, superseded: bool, dry_run: bool, console: Console) -> None:
+    store = _existing(out)
+    settled = time.time() - IN_FLIGHT_S
+    needs, steps = _needs(store.root.parent, superseded), _read_steps(store)
+
+    def unused(step: Stored) -> bool:
+        listed = step.kind in BULKY and (step.kind != TRAIN or step.folder)  # a round of DPO may train nothing
+        return bool(listed) and step.key[:LEDGER_KEY] not in needs.steps and step.file.modified < needs.since
+
+    dropped, kept = [step for step in steps if unused(step)], [step for step in steps if not unused(step)]
+    used, freed = ({name for s in group for name in (s.content, s.folder)} for group in (kept, dropped))
+
+    def spare(file: Listed, digest: str) -> bool:
+        return digest not in used and (digest in freed or file.modified < settled)
+
+    # Records go before what they point to, so an interruption leaves the store whole.
+    files = [*needs.superseded, *(step.file for step in dropped)]
+    files += [file for file in listing(store.root / "content") if spare(file, file.place.name.partition(".")[0])]
+    files += [file for file in listing(store.root / "folders") if spare(file, file.place.parent.name)]
+    files += [file for file in listing(store.root / "snapshots") if file.modified < needs.since]
+    files += [file for file in listing(store.root / "drafts") if file.modified < settled]
+    if dropped:
+        files += [mark for mark in listing(store.root / MARKS) if mark.place.read_bytes().decode() not in needs.files]
+    for file in () if dry_run else files:
+        file.place.unlink(missing_ok=True)
+        if isinstance(folder := file.place.parent, Path) and folder.parent.name == "folders":
+            with suppress(OSError):
+                folder.rmdir()
+    size = decimal(sum(file.size for file in files))
+    verb = "Would free" if dry_run else "Freed"
+    console.out(f"{verb} {size}, with {counted(len(dropped), 'step')} that no study uses. {len(kept):,} stay.")
+
+
+@dataclass
+class Needs:
+    """What the studies use: the `steps` in their trials' `files`, and all that was stored `since` some time."""
+
+    since: float
+    steps: set[str] = field(default_factory=set)
+    files: set[str] = field(default_factory=set)
+    superseded: list[Listed] = field(default_factory=list)
+
+
+def _needs(out: Place, superseded: bool) -> Needs:
+    needs = Needs(since=time.time())
+    for archive in (Archive(folder) for folder in subfolders(out) if folder.name != STORE):
+        if archive.pulse().alive:
+            raise InputError(f"{archive.folder.name} is running, or was {SILENT_S} s ago. Clean once it has ended.")
+        files = [file for file in listing(archive.folder / "trials") if file.place.name.endswith(".parquet")]
+        launch = next((f for f in listing(archive.folder, recursive=False) if f.place.name == "study.json"), None)
+        if launch:
+            study = archive.study()
+            current = [archive.file(arm, seed) for arm in study.arms for seed in study.seeds]
+            if not all(_open(file).record.complete for file in current):
+                needs.since = min(needs.since, launch.modified - 1)  # a killed run's files lag behind its steps
+            if superseded:
+                first = archive.declared()  # the verdicts on its claims come from these
+                wanted = {*current, *(archive.file(arm, seed) for arm in first.arms for seed in first.seeds)}
+                needs.superseded += [file for file in files if file.place not in wanted]
+                files = [file for file in files if file.place in wanted]
+        for file in files:
+            needs.files.add(file.place.name)
+            needs.steps.update(_open(file.place).costs())
+    return needs
+
+
+def _open(file: Place) -> TrialFile:
+    return TrialFile(file, TrialRecord("", 0))
+
+
+def _existing(out: str) -> Store:
+    if not ((store := Store(place_of(out) / STORE)).root / "format.json").exists():
+        raise InputError(f"There is no store in {store.root.parent}. Give the --out that the studies ran with.")
+    try:
+        store.check_format()
+    except StoreError as error:
+        raise InputError(str(error)) from None
+    return store
+
+
+def _read_steps(store: Store) -> list[Stored]:
+    def read(file: Listed) -> Stored:
+        kind, key = file.place.parent.parent.name, file.place.name.removesuffix(".json")
+        if (content := store.get(kind, key)) is None:
+            return Stored(file, kind, key, None, None)
+        return Stored(file, kind, key, hashlib.sha256(content).hexdigest(), folder_named(kind, content))
+
+    with ThreadPoolExecutor(READERS) as readers:
+        return list(readers.map(read, (f for f in listing(store.root / "steps") if f.place.name.endswith(".json"))))
+
+
+def _adapter_is_whole(store: Store, digest: str) -> bool:
+    with scratch_folder() as scratch:
+        return store.fetch_folder(digest, scratch) is not None
