@@ -18,17 +18,10 @@ from tests.command import ON_CPU, User
 
 PROGRAMS = Path(sys.executable).parent
 SET_CHILD_SUBREAPER = 36
-# What a cluster runs when it has no job.
+# What a cluster runs when it has no job. Ray Train starts the last, once for all jobs.
 RAYS_OWN = (
-    "ray start",
-    "gcs_server",
-    "raylet",
-    "dashboard",
-    "monitor.py",
-    "ray::IDLE",
-    "Agent",
-    "agent",
-    "ray.util.client",
+    *("ray start", "gcs_server", "/raylet/raylet", "ray/dashboard", "ray-dashboard", "monitor.py", "ray.util.client"),
+    *("ray::IDLE", "ray::DashboardAgent", "ray::RuntimeEnvAgent", "ray::_AutoscalingCoordinatorActor"),
 )
 
 
@@ -78,6 +71,7 @@ class Nodes:
         self.started = []
         ports = f"--port={self._port}", f"--dashboard-port={dashboard}", f"--ray-client-server-port={free_port()}"
         self._start("--head", "--num-cpus=0", "--num-gpus=0", *ports)
+        self._at_rest = set(self.processes())
 
     def add(self, gpus=1, hiding=None):
         """A node that is `hiding` a folder has an empty one of its own in that place."""
@@ -107,10 +101,11 @@ class Nodes:
 
         def of_jobs():
             everything = self.processes()
-            return set(everything) - {process for title in RAYS_OWN for process in titled(everything, title)}
+            rays = {process for title in RAYS_OWN for process in titled(everything, title)}
+            return set(everything) - rays - self._at_rest
 
         wait_for(lambda: not of_jobs(), 30)
-        return [process.cmdline() for process in of_jobs()]
+        return [" ".join(process.cmdline()).strip() for process in of_jobs()]
 
     def kill(self, node):
         self.started.remove(node)

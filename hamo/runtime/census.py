@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import ray
@@ -65,8 +64,13 @@ class Census:
 
     async def keep(self) -> None:
         while True:
-            with suppress(RayError):  # the next count may reach the head again
+            try:
                 await self._count()
+            except RayError:
+                pass  # the next count may reach the head again
+            except Exception as error:
+                self._scheduler.halt(error)  # or its work would wait for ever
+                raise
             await asyncio.sleep(COUNT_S)
 
     async def _count(self) -> None:
@@ -126,7 +130,7 @@ class Census:
     def _mind_the_starved(self, free: int) -> None:
         """Another study gives way or ends in time, so only the wait for other jobs or for nodes is limited."""
         now, seconds = time.monotonic(), self._terms.resources.wait_seconds
-        queued = any(peer.wanted for peer in self._peers.values())
+        queued = any(peer.held for peer in self._peers.values())
         starved = self._scheduler.starved()
         self._starved_since = {pool: now if queued else self._starved_since.get(pool, now) for pool in starved}
         self.notes.pop("waiting", None)

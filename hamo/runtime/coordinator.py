@@ -1,7 +1,7 @@
 """The one actor that all trials of a study send their missing steps to."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,9 +30,9 @@ class Status:
 
 
 class Coordinator(Actor):
-    """`name` is this actor's, by which other studies find it."""
+    """`name` is this actor's, by which other studies find it. `compute` may be a simulation's."""
 
-    def __init__(self, store: Store, terms: Terms, name: str, compute: type[RayCompute]) -> None:
+    def __init__(self, store: Store, terms: Terms, name: str, compute: Callable[[Store, Terms], RayCompute]) -> None:
         self._compute = compute(store, terms)
         self._census = Census(self._compute.scheduler, terms, name)
         self._counting: asyncio.Task[None] | None = None

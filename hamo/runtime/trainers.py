@@ -1,6 +1,7 @@
 """Ray Train worker groups. A `fit()` and a backbone load are slow, so one group serves a queue of trainings."""
 
 import asyncio
+import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -45,18 +46,18 @@ class Foreman(Actor):
         self._orders: list[asyncio.Queue[Order]] = [asyncio.Queue() for _ in group.nodes]
         self._results: asyncio.Queue[tuple[int, object]] = asyncio.Queue()
         self._arrivals = asyncio.Barrier(len(group.nodes) + 1)
-        self._meeting = ""
+        self._meeting, self._placement = "", None
         self._losses: list[float] = []
         self._fit: Any = None
         self._in_step = True
 
-    async def start(self, own: Any) -> None:
-        """Returns once every worker has loaded the backbone."""
+    async def place(self, own: Any) -> Any:
+        """The workers' placement group, once all have started."""
         self._fit = asyncio.create_task(asyncio.to_thread(_fit, self._group, own))
-        try:
-            await asyncio.wait_for(self._unless_stopped(self._arrivals.wait()), 2 * PLACING_S)
-        except TimeoutError:
-            raise InfrastructureError("Ray Train's workers did not start. Another job may have taken a GPU.") from None
+        await self._unless_stopped(self._arrivals.wait())
+        return self._placement
+
+    async def load(self) -> None:
         await self._unless_stopped(self._collect())
 
     async def train(self, job: TrainJob, store: Store) -> object:
@@ -78,9 +79,9 @@ class Foreman(Actor):
         if self._in_step:
             await asyncio.wait([self._fit])
 
-    async def arrive(self, meeting: str) -> str:
+    async def arrive(self, meeting: str, placement: Any) -> str:
         """Every worker is told where the first would meet the others."""
-        self._meeting = self._meeting or meeting
+        self._meeting, self._placement = self._meeting or meeting, placement
         await self._arrivals.wait()
         return self._meeting
 
@@ -115,8 +116,16 @@ def _fit(group: Group, foreman: Any) -> None:
     from ray.train import FailureConfig, RunConfig, ScalingConfig
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+    class Attached(DataParallelTrainer):  # type: ignore[misc]
+        """Ray's cleaner of placement groups needs the API server, and outlives a killed job. `stop` does its work."""
+
+        def _create_default_callbacks(self) -> list[Any]:
+            callbacks = super()._create_default_callbacks()
+            return [callback for callback in callbacks if type(callback).__name__ != "PlacementGroupCleanerCallback"]
+
+    os.environ.update(RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0", RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S=str(PLACING_S))
     with scratch_folder() as scratch:
-        DataParallelTrainer(
+        Attached(
             _serve,
             train_loop_config={"group": group, "foreman": foreman, "scratch": scratch},
             scaling_config=ScalingConfig(
@@ -162,7 +171,7 @@ def _meet(group: Group, foreman: Any, rank: int, scratch: Path) -> None:
     if len(set(group.nodes)) > 1 and rank == 0:
         listener = socket.create_server((ray.util.get_node_ip_address(), 0))
         meeting = "{}:{}".format(*listener.getsockname())
-    meeting = ray.get(foreman.arrive.remote(meeting))
+    meeting = ray.get(foreman.arrive.remote(meeting, ray.util.get_current_placement_group()))
     prepare_process(group.threads, group.gpu)
     import torch
 
@@ -180,6 +189,13 @@ def _meet(group: Group, foreman: Any, rank: int, scratch: Path) -> None:
 
 
 class TrainWorker(ActorWorker):
+    placement: Any = None
+
+    async def stop(self) -> None:
+        await super().stop()
+        if self.placement is not None:
+            await asyncio.to_thread(ray.util.remove_placement_group, self.placement)
+
     async def train(
         self, job: TrainJob, store: Store, on_losses: Callable[[list[float]], object]
     ) -> tuple[str, TrainLog]:
@@ -194,5 +210,11 @@ class TrainWorker(ActorWorker):
 
 async def start_trainer(group: Group) -> TrainWorker:
     handle = spawn(Foreman, group, node=group.nodes[0])
-    await loaded("A trainer", handle, lambda: handle.start.remote(handle))
-    return TrainWorker(handle, slots=1)
+    worker = TrainWorker(handle, slots=1)
+    worker.placement = await loaded("A trainer", handle, lambda: handle.place.remote(handle))
+    try:
+        await answer(handle.load.remote())
+    except InfrastructureError:
+        await worker.stop()
+        raise
+    return worker

@@ -95,7 +95,7 @@ def train_width(trials: Sequence[Trial], gpus: int) -> int:
 
 def _tuner(trials: Sequence[Trial], gpus: int, node: str, scratch: Path, **shared: Any) -> tuple[Any, list[range]]:
     """Trials stay on this node, which has the sweep's own files. Each holds its episodes, so their number is capped."""
-    at_once, processes = (min(128, max(32, 6 * gpus)), 8) if gpus else (8, 2)
+    at_once, processes = (min(96, max(32, 4 * gpus)), 8) if gpus else (8, 2)
     size = math.ceil(min(at_once, len(trials)) / processes)
     batches = [range(first, min(first + size, len(trials))) for first in range(0, len(trials), size)]
     # A trial needs some resource. A token amount of memory is one that no job and no CPU-less head denies it.
@@ -121,14 +121,13 @@ def launch(
     terms: Terms,
     progress: Progress,
     tracker: Tracker,
-    compute: type[RayCompute] = RayCompute,
 ) -> Invocation:
     os.environ.update(TUNE_ENVIRONMENT)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     here, gpus = ray.get_runtime_context().get_node_id(), terms.hardware.gpus
     terms = replace(terms, train_width=train_width(trials, gpus))
     name = f"{STUDY}{time.time_ns()}-{uuid.uuid4().hex[:8]}"
-    coordinator = spawn(Coordinator, store, terms, name, compute, node=here, name=name)
+    coordinator = spawn(Coordinator, store, terms, name, RayCompute, node=here, name=name)
     coordinator.start.remote()
     invocation = Invocation()
     try:

@@ -39,7 +39,7 @@ def describe_study(
     on_gpu, digest = hardware.gpus > 0, cache(digest_of)
     max_rank = max(arm.settings.lora.rank for arm in ready.arms)
     rates, arms = Rates(store, on_gpu, ready.settings.resources), []
-    for arm in ready.arms:
+    for plain, arm in zip(written.arms, ready.arms, strict=True):
         models = find_models(arm.settings, hardware, checkpoints, max_rank)
         served = models.backbone
         settings = asdict(arm.settings) | {
@@ -55,7 +55,7 @@ def describe_study(
                 arm,
                 models,
                 ArmRecord(
-                    arm.name, settings, sources, varied, taught(arm.settings), rates.of(arm.settings).seconds_per
+                    arm.name, settings, sources, varied, taught(arm.settings), rates.of(plain.settings).seconds_per
                 ),
             )
         )
@@ -74,7 +74,7 @@ def describe_study(
         "versions": dict(versions()),
         "steps": {},
         "costs": {"invocation": {}},
-        "rates": " ".join(dict.fromkeys(rates.of(arm.settings).basis for arm in ready.arms)),
+        "rates": " ".join(dict.fromkeys(rates.of(arm.settings).basis for arm in written.arms)),
     }
     records = tuple(record for *_, record in arms)
     extras = ready.claims, ready.settings.margin, ready.settings.paper, tuple(remarks), provenance

@@ -125,7 +125,7 @@ def run_study(written: Study, study: Study, out: str, console: Console, log: Con
                 measure(store, settings, hardware.gpus, wall, invocation.effort, invocation.warm_up)
 
         rates = Rates(store, hardware.gpus > 0, study.settings.resources)
-        prices = [rates.of(arm.settings) for arm in study.arms]
+        prices = [rates.of(arm.settings) for arm in written.arms]
         fresh = Counter(computed.values())
         reused = Counter(kind for key, kind in reader.used.items() if key not in computed)
         provenance = record.provenance | {

@@ -109,3 +109,16 @@ def test_a_fit_node_that_joins_is_used_and_one_without_the_folder_is_left_out_or
         assert not (user.results / "study.json").exists()
         user.run(command=("doctor", "--cluster"), status=1)
         assert (user.output.count("\nok   node"), user.output.count("\nFAIL node")) >= (2, 1)
+
+
+@pytest.mark.slow
+def test_vllm_splits_a_model_that_one_gpu_cannot_serve(tmp_path, qwen):
+    """The doctor then compares the split engine with a trainer that FSDP2 has split."""
+    with closing(Nodes()) as nodes:
+        nodes.add(gpus=2)
+        user = Submitter(nodes, tmp_path, qwen.checkpoint.path)
+        job = user.start("method=model_only", "engine=vllm", "resources.gpu_gb=0.008", command=("doctor", "--cluster"))
+        until(lambda: nodes.processes("Worker_TP1"), job)
+        user.finish(job)
+        assert "ok   serving: vllm" in user.output
+        assert nodes.left_over() == []

@@ -1,9 +1,12 @@
 import asyncio
+import math
+import threading
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 
 import pytest
 
-from hamo.core.errors import InfrastructureError, SimulatorCrash
+from hamo.core.errors import AdapterError, InfrastructureError, SimulatorCrash
 from hamo.core.records import Completion, Decoding, Ending, Message, Move, Scores, Served, Task
 from hamo.rollout.agent import ChatAgent
 from hamo.rollout.episode import Rollout, play
@@ -135,3 +138,30 @@ def test_pitfall_16_each_call_has_a_seed_of_its_own(episode):
 
     assert seeds(0, ["sing"] * 3) == seeds(0, ["go on"] * 3)
     assert len({*seeds(0, ["sing"] * 3), *seeds(1, ["sing"] * 3)}) == 6
+
+
+def test_pitfall_10_an_output_that_is_not_finite_is_never_played(episode):
+    with pytest.raises(AdapterError, match="not finite"):
+        episode([Completion((0,), (math.nan,), 0)])
+
+
+def test_pitfall_23_a_simulator_that_hangs_is_closed_and_replaced():
+    closed = threading.Event()
+
+    class Hanging(CorridorSimulator):
+        def step(self, action):
+            closed.wait()
+            return super().step(action)
+
+        def close(self):
+            closed.set()
+
+    async def scenario():
+        world = World(SimpleNamespace(name="corridor", start=Hanging), patience=0.5)
+        await world.reset(FOUR_STEPS)
+        with pytest.raises(InfrastructureError, match=r"no answer in 0\.5 s"):
+            await world.step("go on")
+        await world.reset(FOUR_STEPS)
+        return await world.step("go on")
+
+    assert asyncio.run(scenario()).score == 25

@@ -166,7 +166,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("parts: 30\nvary: {order: all}", r"more than 10,000 trials"),
         pytest.param(
             "vary:\n  order:\n" + BOMB.replace("a", "  - a").replace("&  - ", "&").replace("*  - ", "*"),
-            r"order: .* is not allowed",
+            "expands to more than",
             id="aliases",
         ),
         pytest.param("# padding\n" * 200_000, r"larger than", id="large"),
@@ -190,3 +190,16 @@ def test_the_manual_lists_every_setting_as_it_is():
 
     manual = Path(__file__).parents[2] / "docs" / "settings.md"
     assert manual.read_text() == page(), "Run: python scripts/settings_page.py"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{', '.join([f'*a{n - 1}'] * 9)}]}}\n" for n in range(1, 40)),
+        "stream: &itself [*itself]",
+    ],
+    ids=["merges", "a cycle"],
+)
+def test_yaml_that_expands_without_bound_is_refused(load, text):
+    with pytest.raises(InputError, match="expands to more than"):
+        load(text)
