@@ -57,14 +57,17 @@ def head_memory(others):
 
     def sample():
         while not done.wait(5):
-            with suppress(psutil.Error):
-                away = {process for raylet in others for process in (raylet, *raylet.children(recursive=True))}
-                here = {psutil.Process(), *psutil.Process().children(recursive=True)} - away
-                samples.append(sum(process.memory_full_info().pss for process in here))
+            away = {process for raylet in others for process in (raylet, *raylet.children(recursive=True))}
+            total = 0
+            for process in {psutil.Process(), *psutil.Process().children(recursive=True)} - away:
+                with suppress(psutil.Error):
+                    total += process.memory_full_info().pss
+            samples.append(total)
 
-    threading.Thread(target=sample, daemon=True).start()
+    (thread := threading.Thread(target=sample, daemon=True)).start()
     yield samples
     done.set()
+    thread.join()
 
 
 def simulate(gpus, seeds, seconds, shrink, out):
@@ -76,7 +79,8 @@ def simulate(gpus, seeds, seconds, shrink, out):
         sizes = {d: [size_of(settings, d, split).tasks for split in ("train", "test")] for d in settings.stream}
         return replace(settings, **{d: World(d, *(math.ceil(n / shrink) for n in sizes[d])) for d in sizes})
 
-    speed = make_plan(expand_study("ablations", [f"seeds={seeds}"]), out)["gpu_hours"] * 3600 / gpus / seconds
+    planned = make_plan(expand_study("ablations", [f"seeds={seeds}"]), out)["gpu_hours"]
+    speed = planned * 3600 / gpus / seconds
     options = f"seeds={seeds}", f"resources.episodes={SLOTS // shrink}", "engine=transformers", "paper=false"
     written = expand_study("ablations", [*SMALL, *options])
     ready = replace(written, arms=tuple(replace(arm, settings=made_up(arm.settings)) for arm in written.arms))
@@ -94,6 +98,7 @@ def simulate(gpus, seeds, seconds, shrink, out):
         "gpus": gpus,
         "trials": len(written.arms) * seeds,
         "hours": {name: round(spent[name] / 3600, 2) for name in ("work", "chain", "span")},
+        "planned_hours": round(planned, 2),
         "ratio": round(spent["span"] / bound, 3),
         "loads": spent["loads"],
         "retries": spent["retries"],

@@ -106,7 +106,7 @@ class StandIn(ActorWorker):
         updates = train.steps or train.epochs * math.ceil(compute.shrink * len(job.examples) / train.batch_size)
         await self.work(updates * UPDATE)
         with scratch_folder() as folder:
-            (folder / "weights").write_text(job.name)
+            (folder / "adapter_model.safetensors").write_text(job.name)
             digest = store.keep_folder(folder)
         compute.chains[digest] = compute.chains[job.parent and job.parent.digest] + updates * UPDATE
         compute.ledger["chain"] = max(compute.ledger["chain"], compute.chains[digest] + EPISODE)
@@ -125,7 +125,7 @@ class Simulated(RayCompute):
 
     def __init__(self, speed, shrink, store, terms):
         super().__init__(store, terms)
-        self.scheduler = Scheduler(resident=False, linger=LINGER)
+        self.scheduler = Scheduler(resident=False, linger=max(LINGER, 5 / speed))
         self.speed, self.shrink, self.began = speed, shrink, None
         self.ledger, self.chains, self._sleeper = self.tokens, Counter(), sleeper()
 

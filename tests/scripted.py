@@ -105,7 +105,7 @@ def saying(renderer, text):
 
 def keep_made_up_adapter(job, store):
     with TemporaryDirectory() as folder:
-        Path(folder, "weights").write_text(fingerprint(replace(job, backbone=None)))
+        Path(folder, "adapter_model.safetensors").write_text(fingerprint(replace(job, backbone=None)))
         return store.keep_folder(Path(folder)), TrainLog((2.0, 1.0), sum(len(each.tokens) for each in job.examples))
 
 

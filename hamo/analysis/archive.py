@@ -28,6 +28,7 @@ from hamo.store.places import Place, Remote, drafting, opened, publish
 Costs = Mapping[str, Mapping[str, int]]  # by step
 
 FORMAT = 1
+STARTED = "%Y-%m-%d %H:%M UTC"  # in a study's provenance
 LEDGER_KEY = 16  # characters of a step's key in a trial's costs
 SILENT_S = 180  # without a pulse, after which a run counts as gone
 
@@ -152,8 +153,7 @@ class Archive:
         return self._study("declared.json")
 
     def save_pulse(self, pulse: Pulse) -> None:
-        if (self.folder / "study.json").exists():  # else the folder is not mounted
-            publish(self.folder / "progress.json", codec(Pulse).dump_json(pulse), replace=True)
+        publish(self.folder / "progress.json", codec(Pulse).dump_json(pulse), replace=True)
 
     def pulse(self) -> Pulse:
         try:
@@ -170,8 +170,11 @@ class Archive:
         places = [(evaluation.stage, evaluation.domain) for evaluation in trial.evaluations]
         state = trial.complete, trial.failure, trial.learned, trial.notes, trial.recordings
         digest = fingerprint(sorted(steps), places, state)
-        if self._intact(arm, trial.seed, digest):
+        earlier, kept = self._readable(arm, trial.seed), set[str]()
+        if earlier and earlier.record.digest == digest:
             return
+        if earlier and not trial.complete:  # it stopped short of steps that it will come to again
+            kept = earlier.steps()
         with drafting(file, replace=True) as stream, pq.ParquetWriter(stream, EPISODE, compression="zstd") as writer:
             scored = []
             for e in trial.evaluations:
@@ -192,7 +195,8 @@ class Archive:
                 digest=digest,
             )
             ledger = json.dumps({key[:LEDGER_KEY]: cost for key, cost in costs.items()})
-            writer.add_key_value_metadata({"record": codec(TrialRecord).dump_json(record), "costs": ledger})
+            footer = {"record": codec(TrialRecord).dump_json(record), "costs": ledger, "kept": " ".join(sorted(kept))}
+            writer.add_key_value_metadata(footer)
 
     def open(self, arm: ArmRecord, seed: int) -> "TrialFile":
         return TrialFile(self.file(arm, seed), TrialRecord(arm.name, seed))
@@ -210,11 +214,11 @@ class Archive:
         except StoreError:
             return True
 
-    def _intact(self, arm: ArmRecord, seed: int, digest: str) -> bool:
+    def _readable(self, arm: ArmRecord, seed: int) -> "TrialFile | None":
         try:
-            return self.open(arm, seed).record.digest == digest
+            return self.open(arm, seed)
         except StoreError:
-            return False
+            return None
 
     def _read(self, file: Place, kind: Any) -> Any:
         try:
@@ -243,6 +247,11 @@ class TrialFile:
 
     def costs(self) -> Costs:
         return json.loads(self._file.metadata.metadata[b"costs"]) if self._file else {}
+
+    def steps(self) -> set[str]:
+        """The costly steps that the trial needs, by the start of their keys."""
+        kept = self._file.metadata.metadata.get(b"kept", b"") if self._file else b""
+        return {*self.costs(), *kept.decode().split()}
 
     def episodes(self, evaluations: Iterable[Scored], columns: Sequence[str] | None = None) -> pa.Table:
         """The evaluations may come from the record of an earlier version."""

@@ -101,17 +101,19 @@ class World:
         raise InfrastructureError(f"{self._opening.task.id} crashed, and then did not replay as before.")
 
     async def _call(self, use: Callable[[Simulator], T], move: bool = False) -> T:
-        self._simulator = self._simulator or await self._within(SLOWER * self._patience, self._environment.start)
+        if self._simulator is None:
+            self._simulator = await self._within(SLOWER * self._patience, self._environment.start, lambda s: s.close())
         try:
             return await self._within(self._patience * (1 if move else SLOWER), partial(use, self._simulator))
         except InfrastructureError:
             self.close()
             raise
 
-    async def _within(self, seconds: float, call: Callable[[], T]) -> T:
-        running = asyncio.get_running_loop().run_in_executor(self._thread, call)
+    async def _within(self, seconds: float, call: Callable[[], T], if_late: Callable[[T], object] = id) -> T:
+        running = asyncio.wrap_future(calling := self._thread.submit(call))
         if not (await asyncio.wait([running], timeout=seconds))[0]:
             running.cancel()
+            calling.add_done_callback(lambda late: late.cancelled() or late.exception() or if_late(late.result()))
             self._thread = ThreadPoolExecutor(1)  # the old one ends when its simulator is closed
             raise InfrastructureError(f"A simulator of {self._environment.name} gave no answer in {seconds:g} s.")
         return running.result()

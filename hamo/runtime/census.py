@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import uuid
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from hamo.runtime.pools import Pool
 from hamo.runtime.resources import Terms
 from hamo.runtime.scheduler import Scheduler
 
-STUDY = "hamo-study-"  # begins the name of every coordinator. The rest sorts by age.
+STUDY = "hamo-study-"
 COUNT_S = 1
 VET_AGAIN_S = 60
 ANSWER_S = 5
@@ -29,6 +30,11 @@ class Demand(NamedTuple):
     wanted: int
     fewest: int
     held: int
+
+
+def study_name() -> str:
+    """For the actor that other studies ask for its `demand`. Names sort by age."""
+    return f"{STUDY}{time.time_ns()}-{uuid.uuid4().hex[:8]}"
 
 
 def shares(gpus: int, demands: Mapping[str, Demand]) -> Counter[str]:

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -55,7 +55,7 @@ class Line:
     waiting: dict[bool, list[tuple[float, int, "asyncio.Future[Member]"]]] = field(
         default_factory=lambda: {True: [], False: []}
     )
-    cap: float = math.inf  # on its workers, after one did not start
+    avoided: set[str] = field(default_factory=set)  # nodes on which a worker did not start
 
     def __len__(self) -> int:
         return sum(map(len, self.waiting.values()))
@@ -66,9 +66,7 @@ class Line:
             return 0
         awake = [member for member in self.members if member.holding or member.worker is None]
         coming = sum(member.worker is None or not member.leases for member in awake)
-        return int(
-            min(math.ceil(len(queue) / self.pool.slots) - coming, min(self.pool.max_workers, self.cap) - len(awake))
-        )
+        return int(min(math.ceil(len(queue) / self.pool.slots) - coming, self.pool.max_workers - len(awake)))
 
 
 @dataclass(eq=False)
@@ -111,12 +109,11 @@ class Room:
         (free := self.free.copy()).subtract(devices := list(devices))
         return Room(free, self.spare - len(devices))
 
-    def find(self, pool: Pool[Any], size: int, order: Iterable[str] | None = None) -> Nodes | None:
+    def find(self, pool: Pool[Any], size: int, order: Sequence[str]) -> Nodes | None:
         """Devices for one worker: on the first node in `order` that has them all, or else on several."""
         if size > max(self.spare, 0):
             return None
-        nodes = list(self.free if order is None else order)
-        if (whole := next((node for node in nodes if self.free[node] >= size), None)) is not None:
+        if (whole := next((node for node in order if max(self.free[node], 0) >= size), None)) is not None:
             return (whole,) * size
-        spread = tuple(node for node in nodes for _ in range(self.free[node]))[:size]
-        return spread if len(spread) == size and not pool.together else None
+        spread = tuple(node for node in order for _ in range(self.free[node]))[:size]
+        return spread if spread and len(spread) == size and not pool.together else None

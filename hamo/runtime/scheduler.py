@@ -32,7 +32,6 @@ class Scheduler:
         self._lines: dict[Pool[Any], Line] = {}
         self._members: list[Member] = []
         self._stopping: list[Member] = []
-        self._failed_starts: Counter[str] = Counter()  # by node
         self._tickets = count()
         self._chores: set[asyncio.Task[None]] = set()
         self._audit: asyncio.Task[None] | None = None
@@ -87,11 +86,12 @@ class Scheduler:
 
     def starved(self) -> list[Pool[Any]]:
         """The pools with work for which all that is offered would not do."""
-        waiting = (line.pool for line in self._lines.values() if len(line) and not line.members)
-        return [pool for pool in waiting if not self._offered.free or self._offered.find(pool, pool.least) is None]
+        waiting = (line for line in self._lines.values() if len(line) and not line.members)
+        return [line.pool for line in waiting if not self._could_start(line)]
 
     def refuse(self, pool: Pool[Any], error: Exception) -> None:
         """Fail all that waits for the pool."""
+        self._lines[pool].avoided.clear()
         for queue in self._lines[pool].waiting.values():
             while queue:
                 queue.pop()[-1].set_exception(error)
@@ -147,12 +147,13 @@ class Scheduler:
         `now` is free at once, and `soon` when the leaving have left. Both are returned less what the queue takes.
         """
         pool = line.pool
-        size = max(pool.least, min(pool.devices, self._offered.spare, self._offered.free.total()))
-        for _ in range(line.wanted(urgent) if self._offered.free else 0):
+        if (wanted := line.wanted(urgent)) <= 0 or not (usable := self._order(line, now)):
+            return now, soon
+        size = max(pool.least, min(pool.devices, self._offered.spare, sum(self._offered.free[n] for n in usable)))
+        for _ in range(wanted):
             if not pool.devices or (self._resident and not line.members):  # loading takes no turn on the cores
                 crowds = Counter(member.nodes[0] for member in self._members if member.line.pool.role == pool.role)
-                order = sorted(self._order(line, now), key=lambda node: (self._failed_starts[node], crowds[node]))
-                self._start(line, (order[0],), holding=not pool.devices)
+                self._start(line, (min(usable, key=crowds.__getitem__),), holding=not pool.devices)
                 continue
             if nodes := now.find(pool, size, self._order(line, now)):
                 if parked := next((m for m in line.members if m.nodes == nodes and not m.holding), None):
@@ -170,16 +171,18 @@ class Scheduler:
         return now, soon
 
     def _order(self, line: Line, room: Room) -> list[str]:
-        """The nodes, best first."""
+        """The nodes that the pool may use, best first."""
         parked = {member.nodes[0] for member in line.members if not member.holding}
-        return sorted(self._offered.free, key=lambda n: (n not in parked, self._failed_starts[n], -room.free[n]))
+        return sorted(self._offered.free.keys() - line.avoided, key=lambda n: (n not in parked, -room.free[n], n))
 
     def _victims(self, line: Line, size: int, urgent: bool, room: Room, leaving: list[Member]) -> list[Member] | None:
         """The fewest workers with less pressing work whose devices would make room, if there are such."""
 
         def enough(members: list[Member]) -> bool:
-            return room.plus(node for member in members for node in member.held).find(line.pool, size) is not None
+            freed = room.plus(node for member in members for node in member.held)
+            return freed.find(line.pool, size, usable) is not None
 
+        usable = self._order(line, room)
         others = (m for m in self._members if m.line is not line and m not in leaving and not m.line.waiting[True])
         spare = self._cheapest([m for m in others if urgent or (m.idle_for >= self._linger and not len(m.line))])
         victims = next((spare[:count] for count in range(len(spare) + 1) if enough(spare[:count])), None)
@@ -206,17 +209,19 @@ class Scheduler:
                 self._count(member, 0)
             except Exception as error:
                 self._remove(member)
-                self._failed_starts.update(set(nodes))
-                if line.members:
-                    line.cap = len(line.members)  # make do with those for a while
-                    asyncio.get_running_loop().call_later(self._idle_limit, self._try_again, line)
-                else:
+                line.avoided.update(nodes)
+                if not line.members and not self._could_start(line):
                     self.refuse(line.pool, error)
+            if line.avoided and any(other.worker is not None for other in line.members):
+                asyncio.get_running_loop().call_later(self._idle_limit, self._try_again, line)
 
         self._spawn(start(), "start")
 
+    def _could_start(self, line: Line) -> bool:
+        return self._offered.find(line.pool, line.pool.least, self._order(line, self._offered)) is not None
+
     def _try_again(self, line: Line) -> None:
-        line.cap = math.inf
+        line.avoided.clear()
         self._wake()
 
     async def _drop_dead(self, members: list[Member]) -> None:

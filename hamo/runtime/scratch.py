@@ -3,13 +3,14 @@
 import fcntl
 import os
 import shutil
+import socket
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-PREFIX = "hamo-scratch-"
+PREFIX = f"hamo-scratch-{socket.gethostname()}-"  # on a shared disk, other machines may not see a lock
 LOCKED_WITHIN_S = 10
 
 

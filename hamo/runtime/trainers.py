@@ -2,14 +2,16 @@
 
 import asyncio
 import os
+import secrets
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import ray
+from ray.util.placement_group import PlacementGroup
 
 from hamo.core.errors import HamoError, InfrastructureError, StoreError
 from hamo.core.records import Backbone
@@ -23,12 +25,14 @@ from hamo.training.settings import TrainJob, TrainLog
 
 Order = tuple[TrainJob, Store] | None  # None ends the group
 LOSS_SECONDS = 2
-SLIVER = 0.001  # of a CPU: Ray Train refuses a worker without resources, and the scheduler does the sharing
 
 
 @dataclass(frozen=True)
 class Group:
-    """`nodes` has each worker's."""
+    """`nodes` has each worker's.
+
+    Ray Train gives its placement group no name. So workers reserve `tag` bytes of memory, by which it can be found.
+    """
 
     backbone: Backbone
     nodes: Nodes
@@ -36,6 +40,7 @@ class Group:
     gpu: bool
     sharded: bool
     checkpoint_seconds: float
+    tag: int = field(default_factory=lambda: 2**20 + secrets.randbelow(2**25))
 
 
 class Foreman(Actor):
@@ -45,19 +50,15 @@ class Foreman(Actor):
         self._group = group
         self._orders: list[asyncio.Queue[Order]] = [asyncio.Queue() for _ in group.nodes]
         self._results: asyncio.Queue[tuple[int, object]] = asyncio.Queue()
-        self._arrivals = asyncio.Barrier(len(group.nodes) + 1)
-        self._meeting, self._placement = "", None
+        self._arrivals = asyncio.Barrier(len(group.nodes))
+        self._meeting = ""
         self._losses: list[float] = []
         self._fit: Any = None
         self._in_step = True
 
-    async def place(self, own: Any) -> Any:
-        """The workers' placement group, once all have started."""
+    async def start(self, own: Any) -> None:
+        """Returns once every worker has loaded the backbone."""
         self._fit = asyncio.create_task(asyncio.to_thread(_fit, self._group, own))
-        await self._unless_stopped(self._arrivals.wait())
-        return self._placement
-
-    async def load(self) -> None:
         await self._unless_stopped(self._collect())
 
     async def train(self, job: TrainJob, store: Store) -> object:
@@ -79,9 +80,9 @@ class Foreman(Actor):
         if self._in_step:
             await asyncio.wait([self._fit])
 
-    async def arrive(self, meeting: str, placement: Any) -> str:
+    async def arrive(self, meeting: str) -> str:
         """Every worker is told where the first would meet the others."""
-        self._meeting, self._placement = self._meeting or meeting, placement
+        self._meeting = self._meeting or meeting
         await self._arrivals.wait()
         return self._meeting
 
@@ -131,7 +132,7 @@ def _fit(group: Group, foreman: Any) -> None:
             scaling_config=ScalingConfig(
                 num_workers=len(group.nodes),
                 use_gpu=group.gpu,
-                resources_per_worker={"GPU": 1} if group.gpu else {"CPU": SLIVER},
+                resources_per_worker={"GPU": int(group.gpu), "memory": group.tag},
                 label_selector=[on(node) for node in group.nodes],
             ),
             run_config=RunConfig(
@@ -171,7 +172,7 @@ def _meet(group: Group, foreman: Any, rank: int, scratch: Path) -> None:
     if len(set(group.nodes)) > 1 and rank == 0:
         listener = socket.create_server((ray.util.get_node_ip_address(), 0))
         meeting = "{}:{}".format(*listener.getsockname())
-    meeting = ray.get(foreman.arrive.remote(meeting, ray.util.get_current_placement_group()))
+    meeting = ray.get(foreman.arrive.remote(meeting))
     prepare_process(group.threads, group.gpu)
     import torch
 
@@ -189,12 +190,19 @@ def _meet(group: Group, foreman: Any, rank: int, scratch: Path) -> None:
 
 
 class TrainWorker(ActorWorker):
-    placement: Any = None
+    def __init__(self, group: Group) -> None:
+        super().__init__(spawn(Foreman, group, node=group.nodes[0]), slots=1)
+        self._tag = group.tag
 
     async def stop(self) -> None:
         await super().stop()
-        if self.placement is not None:
-            await asyncio.to_thread(ray.util.remove_placement_group, self.placement)
+        await asyncio.to_thread(self._unplace)
+
+    def _unplace(self) -> None:
+        """The placement group of a `fit()` that was killed would hold its GPUs until the job ends."""
+        for name, placed in ray.util.placement_group_table().items():
+            if placed["state"] != "REMOVED" and placed["bundles"][0].get("memory") == self._tag:
+                ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(bytes.fromhex(name))))
 
     async def train(
         self, job: TrainJob, store: Store, on_losses: Callable[[list[float]], object]
@@ -209,12 +217,10 @@ class TrainWorker(ActorWorker):
 
 
 async def start_trainer(group: Group) -> TrainWorker:
-    handle = spawn(Foreman, group, node=group.nodes[0])
-    worker = TrainWorker(handle, slots=1)
-    worker.placement = await loaded("A trainer", handle, lambda: handle.place.remote(handle))
+    worker = TrainWorker(group)
     try:
-        await answer(handle.load.remote())
-    except InfrastructureError:
+        await loaded("A trainer", worker.handle, lambda: worker.handle.start.remote(worker.handle))
+    except HamoError:
         await worker.stop()
         raise
     return worker

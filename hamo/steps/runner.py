@@ -69,6 +69,10 @@ class Runner:
         runner._outputs = self._outputs
         return runner
 
+    def forget(self) -> None:
+        """A training that was damaged has been done again, and on a GPU its output may differ."""
+        self._outputs = {}
+
     async def run(self, steps: Sequence[Step[T]]) -> list[T]:
         keys = [step.key for step in steps]
         unseen = [(step.kind, key) for key, step in zip(keys, steps, strict=True) if key not in self._memory(step)]

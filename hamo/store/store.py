@@ -7,20 +7,22 @@ share a store. A result that is damaged counts as missing, and is the only kind 
 import hashlib
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from hamo.core.errors import DamagedAdapter, StoreError, outage
+from hamo.core.errors import DamagedAdapter, InfrastructureError, StoreError, outage
 from hamo.core.keys import fingerprint
-from hamo.store.places import Place, digest_of, listing, publish
+from hamo.store.places import Place, listing, publish
 
 T = TypeVar("T")
 
 FORMAT = 1
 TRAIN = "train"  # the kind of step whose output names a folder
+# Anything else in an adapter's folder is a user's, and is left alone.
+ADAPTER_FILES = {"adapter_config.json", "adapter_model.safetensors", "probe.json"}
 READERS = 16  # requests at once to S3
 
 
@@ -28,8 +30,8 @@ def folder_named(kind: str, content: bytes) -> str | None:
     return output["digest"] if kind == TRAIN and (output := json.loads(content)) else None
 
 
-def folder_digest(folder: Path) -> str:
-    return fingerprint({file.name: digest_of(file) for file in folder.iterdir() if not file.name.startswith(".")})
+def _digest(files: Mapping[str, bytes]) -> str:
+    return fingerprint({name: hashlib.sha256(content).hexdigest() for name, content in files.items()})
 
 
 class Store:
@@ -41,6 +43,9 @@ class Store:
         self._patience = patience
         self._failing: dict[str, float] = {}  # since when, for reading and for writing
         self._prepared = False
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_failing": {}, "damaged": set()}  # another machine has another clock
 
     def prepare(self) -> None:
         """Create the store, or make sure that this release can use the one that is there."""
@@ -94,12 +99,13 @@ class Store:
 
     def keep_folder(self, local: Path) -> str:
         """Copy a folder into the store, and return the digest of its files."""
-        digest = folder_digest(local)
+        digest = _digest(files := {file.name: file.read_bytes() for file in local.iterdir()})
+        assert files.keys() <= ADAPTER_FILES
 
         def write() -> None:
             self.check_mounted()
-            for file in local.iterdir():
-                publish(self.folder(digest) / file.name, file.read_bytes(), replace=True)
+            for name, content in files.items():
+                publish(self.folder(digest) / name, content, replace=True)
 
         self._patiently("write", write)
         return digest
@@ -107,17 +113,20 @@ class Store:
     def fetch_folder(self, digest: str, scratch: Path) -> Path | None:
         """The folder on this machine, as a copy under `scratch` if it is on S3. None if it is damaged."""
 
-        def read() -> Path | None:
+        def read() -> dict[str, bytes]:
             self.check_mounted()
-            files, local = listing(stored := self.folder(digest)), scratch / digest
-            if isinstance(stored, Path):
-                local = stored
-            else:
-                for file in files:
-                    publish(local / file.place.name, file.place.read_bytes(), replace=True)
-            return local if files and folder_digest(local) == digest else None
+            return {file.name: file.read_bytes() for file in self._files(digest)}
 
-        return self._patiently("read", read)
+        if _digest(files := self._patiently("read", read)) != digest:
+            return None
+        if isinstance(stored := self.folder(digest), Path):
+            return stored
+        try:
+            for name, content in files.items():
+                publish(scratch / digest / name, content, replace=True)
+        except OSError as error:
+            raise InfrastructureError(f"An adapter could not be copied to {scratch}: {error.strerror}.") from None
+        return scratch / digest
 
     def adapter(self, digest: str, scratch: Path) -> Path:
         """As `fetch_folder`, but a damaged one is removed, so that its training counts as missing."""
@@ -128,9 +137,9 @@ class Store:
 
     def remove_folder(self, digest: str) -> None:
         with suppress(OSError):
-            for file in listing(folder := self.folder(digest)):
-                file.place.unlink(missing_ok=True)
-            if isinstance(folder, Path):
+            for file in self._files(digest):
+                file.unlink(missing_ok=True)
+            if isinstance(folder := self.folder(digest), Path):
                 folder.rmdir()
 
     def folder(self, digest: str) -> Place:
@@ -145,6 +154,9 @@ class Store:
     def content(self, digest: str) -> Place:
         return self.root / "content" / digest[:2] / f"{digest}.json"
 
+    def _files(self, digest: str) -> list[Place]:
+        return [f.place for f in listing(self.folder(digest), recursive=False) if f.place.name in ADAPTER_FILES]
+
     def _get(self, kind: str, key: str) -> bytes | None:
         try:
             pointer = (record := self.record(kind, key)).read_bytes()
@@ -154,7 +166,7 @@ class Store:
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             content = self.content(digest := json.loads(pointer)["content"]).read_bytes()
             whole = hashlib.sha256(content).hexdigest() == digest
-            if whole and (not (folder := folder_named(kind, content)) or listing(self.folder(folder))):
+            if whole and (not (folder := folder_named(kind, content)) or self._files(folder)):
                 return content
         self.check_mounted()
         self.damaged.add(str(record))

@@ -66,6 +66,7 @@ async def _run(number: int, trial: Trial, shared: Runner, archive: Archive, coor
         if not damaged:
             break
         damaged = False
-        save(result := await walk(trial, runner := Runner(shared.store, provide), on_change))
+        shared.forget()
+        save(result := await walk(trial, runner := shared.fresh(provide), on_change))
     coordinator.ended.remote(number)
     return result.failure

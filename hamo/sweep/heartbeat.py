@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from hamo.analysis.archive import Archive, Pulse
+from hamo.store.store import Store
 
 BEAT_S = 10
 
@@ -13,9 +14,9 @@ BEAT_S = 10
 class Heartbeat:
     """Set `news` to what the next beat should say."""
 
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archive: Archive, store: Store) -> None:
         self.news = Pulse(0, running=True)
-        self._archive = archive
+        self._archive, self._store = archive, store
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._keep_beating, daemon=True)
 
@@ -36,4 +37,5 @@ class Heartbeat:
 
     def _beat(self) -> None:
         with suppress(OSError):
+            self._store.check_mounted()
             self._archive.save_pulse(replace(self.news, time=time.time()))

@@ -4,8 +4,6 @@ import logging
 import math
 import os
 import threading
-import time
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -22,7 +20,7 @@ from hamo.analysis.results import Failure
 from hamo.analysis.tracking import Tracker
 from hamo.core.errors import StoreError
 from hamo.runtime.actors import spawn
-from hamo.runtime.census import STUDY
+from hamo.runtime.census import study_name
 from hamo.runtime.cluster import on
 from hamo.runtime.compute import RayCompute
 from hamo.runtime.coordinator import Coordinator, Status
@@ -126,7 +124,7 @@ def launch(
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     here, gpus = ray.get_runtime_context().get_node_id(), terms.hardware.gpus
     terms = replace(terms, train_width=train_width(trials, gpus))
-    name = f"{STUDY}{time.time_ns()}-{uuid.uuid4().hex[:8]}"
+    name = study_name()
     coordinator = spawn(Coordinator, store, terms, name, RayCompute, node=here, name=name)
     coordinator.start.remote()
     invocation = Invocation()

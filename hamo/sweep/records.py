@@ -9,7 +9,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from hamo.analysis.archive import ArmRecord, StudyRecord
+from hamo.analysis.archive import STARTED, ArmRecord, StudyRecord
 from hamo.analysis.results import Arm, show
 from hamo.core.keys import fingerprint
 from hamo.runtime.resources import Hardware
@@ -67,7 +67,7 @@ def describe_study(
     sections = dict.fromkeys(arm.settings.domain(name) for arm in ready.arms for name in arm.settings.stream)
     remarks = dict.fromkeys([*(remark for section in sections for remark in section.remarks()), *ready.remarks])
     provenance = {
-        "started": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        "started": datetime.now(UTC).strftime(STARTED),
         "study": asdict(ready.settings),
         "hardware": asdict(hardware),
         "models": {name: found.revision for name, found in checkpoints.found.items()},

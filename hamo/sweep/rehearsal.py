@@ -4,6 +4,9 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
+
+import ray
 
 from hamo.core.errors import MethodError
 from hamo.core.keys import generator
@@ -13,7 +16,8 @@ from hamo.methods import METHODS
 from hamo.methods.prompting import chat_agent
 from hamo.rollout.episode import Rollout
 from hamo.rollout.renderer import load_renderer
-from hamo.runtime.census import Census
+from hamo.runtime.actors import Actor, spawn
+from hamo.runtime.census import COUNT_S, Census, study_name
 from hamo.runtime.compute import RayCompute
 from hamo.runtime.resources import Effort, Terms
 from hamo.steps.runner import Executor, Runner
@@ -30,7 +34,7 @@ UPDATES = 2
 TURNS = 10
 CANDIDATES = 32  # the longest in characters, among which is the longest in tokens
 
-Say = Callable[[str, str], object]  # a check's title, and what it found
+Say = Callable[..., object]  # a check's title, what it found, and its state unless that is ok
 
 
 def hardest(trials: Sequence[Trial]) -> list[Trial]:
@@ -41,6 +45,19 @@ def hardest(trials: Sequence[Trial]) -> list[Trial]:
         return method.trains, settings.train.max_tokens, settings.lora.rank, len(settings.stream), len(method.roles)
 
     return list({trial.models.backbone: trial for trial in sorted(trials, key=load)}.values())
+
+
+class Placard(Actor):
+    """Stands where a study's coordinator would, so that running studies make room."""
+
+    def __init__(self) -> None:
+        self._demand: tuple[int, ...] = (0, 1, 0)
+
+    async def post(self, demand: tuple[int, ...]) -> None:
+        self._demand = demand
+
+    async def demand(self) -> tuple[int, ...]:
+        return self._demand
 
 
 class Rehearsal:
@@ -54,14 +71,27 @@ class Rehearsal:
         self._made: list[str] = []
 
     async def run(self) -> None:
-        counting = asyncio.create_task(Census(self._compute.scheduler, self._terms, "rehearsal").keep())
+        census = Census(self._compute.scheduler, self._terms, name := study_name())
+        placard = spawn(Placard, node=ray.get_runtime_context().get_node_id(), name=name)
+        counting = asyncio.gather(census.keep(), self._keep_posted(census, placard))
         try:
             await self._rehearse()
         finally:
             counting.cancel()
+            await asyncio.gather(counting, return_exceptions=True)
+            ray.kill(placard)
             await self._compute.scheduler.close()
             for digest in self._made:
                 self._store.remove_folder(digest)
+
+    async def _keep_posted(self, census: Census, placard: Any) -> None:
+        told: set[str] = set()
+        while True:
+            placard.post.remote(tuple(census.demand()))
+            for note in set(census.notes.values()) - told:
+                told.add(note)
+                self._say("devices", note, "note")
+            await asyncio.sleep(COUNT_S)
 
     async def _rehearse(self) -> None:
         started, adapter, cold = time.monotonic(), None, Effort()

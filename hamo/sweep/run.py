@@ -34,12 +34,12 @@ class Reader:
     """Brings trials' files up to date with the store. It holds one trial's episodes at a time."""
 
     def __init__(self, store: Store, archive: Archive) -> None:
-        self._runner, self._archive = Runner(store), archive
+        self.runner, self._archive = Runner(store), archive
         self.used: dict[str, str] = {}
 
     def complete(self, trial: Trial, failure: Failure | None = None) -> bool:
         """`failure` is why the trial did not finish, if it did not."""
-        result = asyncio.run(walk(trial, runner := self._runner.fresh()))
+        result = asyncio.run(walk(trial, runner := self.runner.fresh()))
         result.failure = None if result.complete else failure or result.failure
         trial.save(result, runner, self._archive)
         self.used |= runner.used
@@ -87,6 +87,19 @@ def run_study(written: Study, study: Study, out: str, console: Console, log: Con
         log.print(Text(line.strip()), soft_wrap=True)
     site = find_site(written, study, out)
     site.requirements.vet_all(site.nodes)
+    with Heartbeat(site.archive, site.store) as heartbeat:  # from here on, `hamo store clean` keeps away
+        tracker = Tracker(study.name, study.settings.wandb, site.archive.desk)
+        _compute(written, study, site, started, heartbeat, tracker, log)
+
+        from hamo.sweep.report import report_study  # its libraries would otherwise sit in memory throughout
+
+        return report_study(site.archive, tracker, console, log)
+
+
+def _compute(
+    written: Study, study: Study, site: Site, started: float, heartbeat: Heartbeat, tracker: Tracker, log: Console
+) -> None:
+    """Leaves the study's folder up to date with the store."""
     store, archive, record, trials, hardware = site.store, site.archive, site.record, site.trials, site.terms.hardware
 
     reader = Reader(store, archive)
@@ -101,41 +114,36 @@ def run_study(written: Study, study: Study, out: str, console: Console, log: Con
     counts = f"arms {len(study.arms)}, seeds {len(study.seeds)}, trials to run {len(work)} of {len(trials)}"
     log.print(Text(f"{study.name}: {counts}, on {devices}"), soft_wrap=True)
 
-    with Heartbeat(archive) as heartbeat:
-        tracker = Tracker(study.name, study.settings.wandb, archive.desk)
-        computed: dict[str, str] = {}
-        costs: dict[str, Any] = {}
-        if work:
-            # Tune takes a second to import, which a finished or a refused study need not wait for.
-            from hamo.sweep.launch import launch
-            from hamo.sweep.progress import Progress
+    computed: dict[str, str] = {}
+    costs: dict[str, Any] = {}
+    if work:
+        # Tune takes a second to import, which a finished or a refused study need not wait for.
+        from hamo.sweep.launch import launch
+        from hamo.sweep.progress import Progress
 
-            stages = [len(trial.arm.settings.order) for trial in work]
-            trains = [METHODS[trial.arm.settings.method].trains for trial in work]
-            progress = Progress(log, stages, trains, max(hardware.gpus, 1), heartbeat)
-            with site.cluster.running(archive.desk / "ray.log"):
-                invocation = launch(work, store, archive, site.terms, progress, tracker)
-            stopped = Failure("Interrupted.") if invocation.interrupted else None
-            finished = [reader.complete(trial, invocation.failures.get(at, stopped)) for at, trial in enumerate(work)]
-            computed, status = invocation.computed, invocation.status
-            costs = {"device_seconds": status.device_seconds, "node_seconds": status.node_seconds}
-            costs |= {"retries": status.retries, **invocation.effort.tokens}
-            if all(finished) and not status.retries:
-                settings, wall = [trial.arm.settings for trial in work], time.monotonic() - started
-                measure(store, settings, hardware.gpus, wall, invocation.effort, invocation.warm_up)
+        stages = [len(trial.arm.settings.order) for trial in work]
+        trains = [METHODS[trial.arm.settings.method].trains for trial in work]
+        progress = Progress(log, stages, trains, max(hardware.gpus, 1), heartbeat)
+        with site.cluster.running(archive.desk / "ray.log"):
+            invocation = launch(work, store, archive, site.terms, progress, tracker)
+        reader.runner.forget()
+        stopped = Failure("Interrupted.") if invocation.interrupted else None
+        finished = [reader.complete(trial, invocation.failures.get(at, stopped)) for at, trial in enumerate(work)]
+        computed, status = invocation.computed, invocation.status
+        costs = {"device_seconds": status.device_seconds, "node_seconds": status.node_seconds}
+        costs |= {"retries": status.retries, **invocation.effort.tokens}
+        if all(finished) and not status.retries:
+            settings, wall = [trial.arm.settings for trial in work], time.monotonic() - started
+            measure(store, settings, hardware.gpus, wall, invocation.effort, invocation.warm_up)
 
-        rates = Rates(store, hardware.gpus > 0, study.settings.resources)
-        prices = [rates.of(arm.settings) for arm in written.arms]
-        fresh = Counter(computed.values())
-        reused = Counter(kind for key, kind in reader.used.items() if key not in computed)
-        provenance = record.provenance | {
-            "steps": {kind: {"computed": fresh[kind], "reused": reused[kind]} for kind in sorted(fresh | reused)},
-            "costs": {"invocation": {"seconds": time.monotonic() - started, **costs}},
-            "rates": " ".join(dict.fromkeys(rate.basis for rate in prices)),
-        }
-        arms = tuple(replace(arm, seconds_per=rate.seconds_per) for arm, rate in zip(record.arms, prices, strict=True))
-        archive.save_study(replace(record, arms=arms, provenance=provenance))
-
-        from hamo.sweep.report import report_study  # its libraries would otherwise sit in memory throughout
-
-        return report_study(archive, tracker, console, log)
+    rates = Rates(store, hardware.gpus > 0, study.settings.resources)
+    prices = [rates.of(arm.settings) for arm in written.arms]
+    fresh = Counter(computed.values())
+    reused = Counter(kind for key, kind in reader.used.items() if key not in computed)
+    provenance = record.provenance | {
+        "steps": {kind: {"computed": fresh[kind], "reused": reused[kind]} for kind in sorted(fresh | reused)},
+        "costs": {"invocation": {"seconds": time.monotonic() - started, **costs}},
+        "rates": " ".join(dict.fromkeys(rate.basis for rate in prices)),
+    }
+    arms = tuple(replace(arm, seconds_per=rate.seconds_per) for arm, rate in zip(record.arms, prices, strict=True))
+    archive.save_study(replace(record, arms=arms, provenance=provenance))

@@ -1,23 +1,25 @@
 """`hamo store verify` and `hamo store clean`."""
 
 import hashlib
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from rich.console import Console
 from rich.filesize import decimal
 
-from hamo.analysis.archive import LEDGER_KEY, SILENT_S, Archive, TrialFile, TrialRecord
+from hamo.analysis.archive import LEDGER_KEY, SILENT_S, STARTED, Archive, TrialFile, TrialRecord
 from hamo.analysis.wording import counted
 from hamo.core.errors import InputError, StoreError
 from hamo.runtime.scratch import scratch_folder
 from hamo.steps.builtin import Evaluate
 from hamo.steps.exploration import Explore
 from hamo.store.places import Listed, Place, listing, place_of, subfolders
-from hamo.store.store import READERS, TRAIN, Store, folder_named
+from hamo.store.store import ADAPTER_FILES, READERS, TRAIN, Store, folder_named
 from hamo.sweep.folders import STORE
 from hamo.sweep.jobs import MARKS
 
@@ -57,7 +59,8 @@ def verify(out: str, repair: bool, console: Console) -> int:
 def clean(out: str, superseded: bool, dry_run: bool, console: Console) -> None:
     store = _existing(out)
     settled = time.time() - IN_FLIGHT_S
-    needs, steps = _needs(store.root.parent, superseded), _read_steps(store)
+    steps = _read_steps(store)
+    needs = _needs(store.root.parent, superseded)  # last, so that it is fresh
 
     def unused(step: Stored) -> bool:
         listed = step.kind in BULKY and (step.kind != TRAIN or step.folder)  # a round of DPO may train nothing
@@ -72,8 +75,8 @@ def clean(out: str, superseded: bool, dry_run: bool, console: Console) -> None:
     # Records go before what they point to, so an interruption leaves the store whole.
     files = [*needs.superseded, *(step.file for step in dropped)]
     files += [file for file in listing(store.root / "content") if spare(file, file.place.name.partition(".")[0])]
-    files += [file for file in listing(store.root / "folders") if spare(file, file.place.parent.name)]
-    files += [file for file in listing(store.root / "snapshots") if file.modified < needs.since]
+    files += [file for file in listing(store.root / "folders") if _ours(file) and spare(file, file.place.parent.name)]
+    files += listing(store.root / "snapshots") if needs.since == math.inf else []
     files += [file for file in listing(store.root / "drafts") if file.modified < settled]
     if dropped:
         files += [mark for mark in listing(store.root / MARKS) if mark.place.read_bytes().decode() not in needs.files]
@@ -91,24 +94,25 @@ def clean(out: str, superseded: bool, dry_run: bool, console: Console) -> None:
 class Needs:
     """What the studies use: the `steps` in their trials' `files`, and all that was stored `since` some time."""
 
-    since: float
+    since: float = math.inf
     steps: set[str] = field(default_factory=set)
     files: set[str] = field(default_factory=set)
     superseded: list[Listed] = field(default_factory=list)
 
 
 def _needs(out: Place, superseded: bool) -> Needs:
-    needs = Needs(since=time.time())
+    needs = Needs()
     for archive in (Archive(folder) for folder in subfolders(out) if folder.name != STORE):
         if archive.pulse().alive:
             raise InputError(f"{archive.folder.name} is running, or was {SILENT_S} s ago. Clean once it has ended.")
         files = [file for file in listing(archive.folder / "trials") if file.place.name.endswith(".parquet")]
-        launch = next((f for f in listing(archive.folder, recursive=False) if f.place.name == "study.json"), None)
-        if launch:
+        if (archive.folder / "study.json").exists():
             study = archive.study()
             current = [archive.file(arm, seed) for arm in study.arms for seed in study.seeds]
             if not all(_open(file).record.complete for file in current):
-                needs.since = min(needs.since, launch.modified - 1)  # a killed run's files lag behind its steps
+                # A killed run's files lag behind its steps. The margin is for clocks that differ.
+                launch = datetime.strptime(study.provenance["started"], STARTED).replace(tzinfo=UTC)
+                needs.since = min(needs.since, launch.timestamp() - IN_FLIGHT_S)
             if superseded:
                 first = archive.declared()  # the verdicts on its claims come from these
                 wanted = {*current, *(archive.file(arm, seed) for arm in first.arms for seed in first.seeds)}
@@ -116,8 +120,12 @@ def _needs(out: Place, superseded: bool) -> Needs:
                 files = [file for file in files if file.place in wanted]
         for file in files:
             needs.files.add(file.place.name)
-            needs.steps.update(_open(file.place).costs())
+            needs.steps.update(_open(file.place).steps())
     return needs
+
+
+def _ours(file: Listed) -> bool:
+    return file.place.name in ADAPTER_FILES or file.place.name.endswith(".draft")
 
 
 def _open(file: Place) -> TrialFile:

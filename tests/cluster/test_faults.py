@@ -1,5 +1,6 @@
 """Each row of the manual's fault table, on a real cluster of a head and two nodes with pretend GPUs. Needs root."""
 
+import json
 import shutil
 import subprocess
 import time
@@ -43,8 +44,9 @@ class Fault:
         return min((len(load(state)["losses"]) for state in states if state), default=0)
 
     def kill(self, title):
-        for process in until(lambda: self.user.nodes.processes(title), self.job):
+        for process in (killed := until(lambda: self.user.nodes.processes(title), self.job)):
             process.kill()
+        return set(killed)
 
     def recovers(self, retried=True):
         self.user.finish(self.job)
@@ -86,7 +88,8 @@ def test_the_job_is_stopped(submitter, undisturbed):
 
 
 def test_a_trial_is_killed(submitter, undisturbed):
-    (fault := Fault(submitter, undisturbed)).kill("ray::ImplicitFunc")
+    killed = (fault := Fault(submitter, undisturbed)).kill("ray::ImplicitFunc")
+    until(lambda: set(submitter.nodes.processes("ray::ImplicitFunc")) - killed, fault.job)
     fault.recovers(retried=False)
 
 
@@ -99,6 +102,14 @@ def test_the_coordinator_is_killed(submitter, undisturbed):
 def test_an_engine_is_killed(submitter, undisturbed):
     (fault := Fault(submitter, undisturbed)).kill("ray::EngineActor")
     fault.recovers()
+
+
+def test_ray_train_s_controller_is_killed_and_its_gpus_come_back(submitter, undisturbed):
+    (fault := Fault(submitter, undisturbed, "resources.train_workers=2", "resources.wait_seconds=30")).kill(
+        "ray::Foreman"
+    )
+    submitter.finish(fault.job)
+    assert submitter.summary["costs"]["invocation"]["retries"] and submitter.nodes.left_over() == []
 
 
 def test_a_trainer_is_killed_and_resumes_from_its_checkpoint(submitter, undisturbed):
@@ -162,10 +173,11 @@ def test_the_storage_goes_down(two_nodes, undisturbed, s3, tmp_path, qwen, lasti
 
 
 def test_stored_files_are_truncated(submitter, undisturbed):
-    """A record, an adapter that is still needed, and files of the study."""
+    """Records, an output, an adapter that is still needed, and files of the study."""
     shutil.copytree(undisturbed.out, submitter.out)
     digest = undisturbed.summary["trials"][0]["stages"]["2"]["training"]["adapter"]
-    damaged = [file.place for file in submitter.stored("evaluate")]
+    first, *damaged = [file.place for file in submitter.stored("evaluate")]
+    damaged += [Store(submitter.out / "_store").content(json.loads(first.read_bytes())["content"])]
     damaged += [submitter.out / "_store" / "folders" / digest / "adapter_model.safetensors"]
     damaged += [
         *submitter.results.glob("trials/*"),

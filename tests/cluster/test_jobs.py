@@ -108,7 +108,8 @@ def test_a_fit_node_that_joins_is_used_and_one_without_the_folder_is_left_out_or
         assert "all nodes mount" in user.output and "exit code 2" in user.output
         assert not (user.results / "study.json").exists()
         user.run(command=("doctor", "--cluster"), status=1)
-        assert (user.output.count("\nok   node"), user.output.count("\nFAIL node")) >= (2, 1)
+        log = user.output.partition("last available logs")[0]
+        assert (log.count("\nok   node"), log.count("\nFAIL node")) == (2, 1)
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 import asyncio
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -167,9 +168,22 @@ def test_pitfall_10_a_dead_worker_is_replaced_and_a_healthy_one_is_kept():
 
 
 def test_pitfall_20_a_pool_that_cannot_start_fails_its_waiters():
-    site = Site(2)
+    site = Site({"a": 2, "b": 1})
     with pytest.raises(ResourceError, match="no room"):
         run(site.work(site.pool("train", fails=lambda: True), True))
+
+
+def test_a_worker_that_does_not_start_on_one_node_takes_another_s_device():
+    site = Site({"a": 1, "b": 1})
+    engine, sound = site.pool("engine"), site.pool("train")
+
+    async def start(nodes):
+        if nodes == ("b",):
+            raise InfrastructureError("the node has died, and Ray does not know yet")
+        return await sound.start(nodes)
+
+    run(site.work(engine, False), site.work(replace(sound, start=start), True, after=0.05))
+    assert site.places == [("a",), ("a",)]
 
 
 def test_a_pool_makes_do_when_a_replica_cannot_start():

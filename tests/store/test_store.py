@@ -11,6 +11,8 @@ from hamo.store import places
 from hamo.store.places import drafting, listing, place_of, publish
 from hamo.store.store import Store
 
+WEIGHTS = "adapter_model.safetensors"
+
 
 @pytest.fixture
 def store(out):
@@ -20,7 +22,7 @@ def store(out):
 
 def kept(store, folder, weights):
     folder.mkdir(exist_ok=True)
-    (folder / "weights").write_text(weights)
+    (folder / WEIGHTS).write_text(weights)
     return store.keep_folder(folder)
 
 
@@ -84,13 +86,21 @@ def test_a_truncated_result_counts_as_missing_and_is_replaced(store, part, again
 def test_a_folder_is_named_by_its_files(store, tmp_path):
     digests = [kept(store, tmp_path / "adapter", weights) for weights in "aab"]
     assert digests[0] == digests[1] != digests[2]
-    assert (store.adapter(digests[2], tmp_path) / "weights").read_text() == "b"
+    assert (store.adapter(digests[2], tmp_path) / WEIGHTS).read_text() == "b"
+
+
+def test_a_user_s_files_in_an_adapter_s_folder_are_left_alone(store, tmp_path):
+    digest = kept(store, tmp_path / "adapter", "weights")
+    publish(notes := store.folder(digest) / "merged" / "README.md", b"mine")
+    assert (store.adapter(digest, tmp_path) / WEIGHTS).read_text() == "weights"
+    store.remove_folder(digest)
+    assert [file.place for file in listing(store.folder(digest))] == [notes]
 
 
 def test_a_truncated_adapter_is_never_used_and_its_training_then_counts_as_missing(store, tmp_path):
     digest = kept(store, tmp_path / "adapter", "weights")
     assert store.put("train", "key", json.dumps({"digest": digest}).encode()) == store.get("train", "key")
-    (store.folder(digest) / "weights").write_bytes(b"wei")
+    (store.folder(digest) / WEIGHTS).write_bytes(b"wei")
     with pytest.raises(DamagedAdapter):
         store.adapter(digest, tmp_path)
     assert store.get("train", "key") is None

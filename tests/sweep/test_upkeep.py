@@ -4,13 +4,15 @@ import json
 import pickle
 import shutil
 import sys
+import time
 from dataclasses import replace
 
 import pytest
 
 from hamo.analysis.archive import Archive, Pulse
 from hamo.core.errors import InfrastructureError
-from hamo.store.places import listing
+from hamo.store.places import listing, publish
+from hamo.sweep import upkeep
 from hamo.sweep.trial import Trial
 from tests.scripted import Lab, ScriptedCompute, hamo
 
@@ -101,8 +103,44 @@ def test_clean_keeps_what_a_killed_run_stored_but_never_listed(lab, monkeypatch)
 
     lab.answer(*SMALL, compute=Killed())
     monkeypatch.undo()
-    assert "with 0 steps" in store(lab, "clean", "--superseded")
+    publish(lab.store.snapshot("unfinished"), b"state")
+    time.sleep(1.1)
+    Archive(lab.results).save_study(Archive(lab.results).study())  # as the end of a run does
+    assert "Freed 0 bytes" in store(lab, "clean", "--superseded")
     assert computes(lab) == {"train": 1, "evaluate": 1, "expert": 2}
+    assert "Freed 5 bytes" in store(lab, "clean")
+
+
+def test_clean_keeps_the_later_steps_of_a_trial_that_lost_an_early_one(lab, monkeypatch):
+    class NoExperts(ScriptedCompute):
+        async def expert(self, environment, task):
+            raise InfrastructureError("no Java")
+
+    computes(lab)
+    for record in listing(lab.store.root / "steps" / "expert"):
+        record.place.write_bytes(b"{")
+    lab.answer(*SMALL, compute=NoExperts())
+    monkeypatch.setattr(upkeep, "IN_FLIGHT_S", -3600)  # as if the adapters were much older than that launch
+    assert "with 0 steps" in store(lab, "clean")
+    assert computes(lab).keys() == {"expert"}
+
+
+def test_a_run_completes_when_a_damaged_adapter_is_trained_again_with_other_rounding(lab):
+    class Rounding(ScriptedCompute):
+        async def train(self, job, store):
+            return await super().train(replace(job, seed=-1), store)
+
+    computes(lab)
+    launch = lab._walk
+
+    def damaged_meanwhile(trials, compute):
+        for file in listing(lab.store.root / "folders"):
+            file.place.unlink(missing_ok=True)
+        return launch(trials, compute)
+
+    lab._walk = damaged_meanwhile
+    lab.answer(*SMALL, "eval.temperature=0", compute=Rounding())
+    assert "is complete" in lab.command("status")
 
 
 def test_clean_refuses_while_a_study_runs_or_cannot_be_read(lab):
