@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
-import ray
+from ray.util.placement_group import placement_group, remove_placement_group
 
 from hamo.core.keys import derive_seed, fingerprint
 from hamo.core.records import (
@@ -25,7 +25,7 @@ from hamo.core.records import (
     Turn,
     Usage,
 )
-from hamo.runtime.actors import ActorWorker, answer, loaded, spawn
+from hamo.runtime.cluster import on
 from hamo.runtime.compute import RayCompute
 from hamo.runtime.scheduler import Scheduler
 from hamo.runtime.scratch import scratch_folder
@@ -73,31 +73,17 @@ class World:
         pass
 
 
-def sleeper():
-    """Defined in a function, so that Ray sends it by value and its process imports nothing."""
+class StandIn:
+    """Holds pretend GPUs through a real placement group. It starts no process: at this speed that would take hours."""
 
-    class Sleeper:
-        async def healthy(self):
-            return True
+    def __init__(self, placement, slots, compute):
+        self.placement, self.slots, self._compute = placement, slots, compute
 
-        async def close(self):
-            pass
-
-        async def work(self, seconds):
-            await asyncio.sleep(seconds)
-
-    return Sleeper
-
-
-class StandIn(ActorWorker):
-    """A real Ray actor that holds pretend GPUs."""
-
-    def __init__(self, handle, slots, compute):
-        super().__init__(handle, slots)
-        self._compute = compute
+    async def alive(self):
+        return True
 
     async def work(self, seconds):
-        await answer(self.handle.work.remote(seconds / self._compute.speed))
+        await asyncio.sleep(seconds / self._compute.speed)
         self._compute.ledger["work"] += seconds / self.slots
         self._compute.ledger["span"] = (time.monotonic() - self._compute.began) * self._compute.speed
 
@@ -114,7 +100,7 @@ class StandIn(ActorWorker):
 
     async def stop(self):
         await asyncio.sleep(STOP / self._compute.speed)
-        ray.kill(self.handle)
+        await asyncio.to_thread(remove_placement_group, self.placement)
 
 
 class Simulated(RayCompute):
@@ -127,7 +113,7 @@ class Simulated(RayCompute):
         super().__init__(store, terms)
         self.scheduler = Scheduler(resident=False, linger=max(LINGER, 5 / speed))
         self.speed, self.shrink, self.began = speed, shrink, None
-        self.ledger, self.chains, self._sleeper = self.tokens, Counter(), sleeper()
+        self.ledger, self.chains = self.tokens, Counter()
 
     async def tasks(self, environment, kind, split):
         return environment.tasks(kind, split)
@@ -168,12 +154,11 @@ class Simulated(RayCompute):
 
     def _standing_in(self, pool):
         async def start(nodes):
-            """Ray's own start of the actor counts towards the load, and in full where it takes longer."""
-            loaded_at = time.monotonic() + LOAD[pool.role] / self.speed
-            handle = spawn(self._sleeper, node=nodes[0], num_gpus=len(nodes))
-            await loaded("A stand-in", handle, lambda: handle.work.remote(max(0, loaded_at - time.monotonic())))
+            placement = placement_group([{"GPU": 1}] * len(nodes), bundle_label_selector=list(map(on, nodes)))
+            assert await asyncio.to_thread(placement.wait, 60), "the scheduler lent GPUs that Ray does not have"
+            await asyncio.sleep(LOAD[pool.role] / self.speed)
             self.ledger["loads"] += 1
-            return StandIn(handle, pool.slots, self)
+            return StandIn(placement, pool.slots, self)
 
         self.began = self.began or time.monotonic()
         return replace(pool, start=start)

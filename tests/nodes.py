@@ -101,7 +101,7 @@ class Nodes:
 
         def of_jobs():
             everything = self.processes()
-            rays = {process for title in RAYS_OWN for process in titled(everything, title)}
+            rays = {process for title in (*RAYS_OWN, "weed server") for process in titled(everything, title)}
             return set(everything) - rays - self._at_rest
 
         wait_for(lambda: not of_jobs(), 30)

@@ -40,7 +40,8 @@ class Fault:
 
     def updates_saved(self):
         store = Store(self.user.out / "_store")
-        states = (StoredSnapshots(store, file.place.name, 0).load() for file in listing(store.root / "snapshots"))
+        keys = (file.place.name for file in listing(store.root / "snapshots"))
+        states = (StoredSnapshots(store, key, 0).load() for key in keys if not store.record("train", key).exists())
         return min((len(load(state)["losses"]) for state in states if state), default=0)
 
     def kill(self, title):
