@@ -1,6 +1,6 @@
 """SIMULATED: `ablations` on pretend GPUs, against the bound that its total work and its longest chain set.
 
-python benchmarks/scheduling.py GPUS [--seeds 5] [--seconds 400] [--shrink 16]
+python benchmarks/scheduling.py GPUS [--seeds 5] [--seconds 1000] [--shrink 16]
 
 Ray, its nodes, Tune, the scheduler, the methods, the store and the report are real. See stand_ins.py for the rest.
 The last line is JSON. It needs the models of `hamo data fetch smoke`, for their tokenizers.
@@ -112,7 +112,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gpus", type=int)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=400, help="about how long the simulation should take")
+    parser.add_argument("--seconds", type=float, default=1000, help="about how long the simulation should take")
     parser.add_argument("--shrink", type=int, default=16, choices=[1, 2, 4, 8, 16, 32, 64], help="tasks per stand-in")
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent.absolute()), os.environ.get("PYTHONPATH")]))
     os.environ.update(QUIET, RAY_AUTH_TOKEN=secrets.token_hex(32), RAY_worker_niceness="0", PYTHONPATH=path)

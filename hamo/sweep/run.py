@@ -63,11 +63,11 @@ class Site:
 def find_site(written: Study, study: Study, out: str) -> Site:
     settings = study.settings
     settle_variables()
-    store = open_store(out, settings.resources.patience_seconds)
     cluster = Cluster()
     hardware = allot(cluster.hardware, settings, may_grow=not cluster.embedded)
     if not cluster.embedded:
         check_cpu_suffices(study, hardware)
+    store = open_store(out, settings.resources.patience_seconds)
     archive = Archive(store.root.parent / study.name)
     checkpoints = Checkpoints(store, archive.folder / "pins")
     for setting, name in dict.fromkeys(named for arm in study.arms for named in model_names(arm.settings).items()):

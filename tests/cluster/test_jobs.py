@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 import torch
+from transformers import Qwen3Config, Qwen3ForCausalLM
 
 from hamo.store.places import listing, place_of
 from tests.command import User, until
@@ -96,7 +97,7 @@ def test_a_fit_node_that_joins_is_used_and_one_without_the_folder_is_left_out_or
     with closing(Nodes()) as nodes:
         nodes.add()
         user = Submitter(nodes, tmp_path, qwen.checkpoint.path)
-        job = user.start("method=model_only", "seeds=3", "train.steps=150", "max_gpus=3")
+        job = user.start("method=model_only", "seeds=3", "train.steps=40", "max_gpus=3")
         until(user.stored, job)
         nodes.add(hiding=user.out), nodes.add()
         user.finish(job)
@@ -115,10 +116,21 @@ def test_a_fit_node_that_joins_is_used_and_one_without_the_folder_is_left_out_or
 @pytest.mark.slow
 def test_vllm_splits_a_model_that_one_gpu_cannot_serve(tmp_path, qwen):
     """The doctor then compares the split engine with a trainer that FSDP2 has split."""
+    model = shutil.copytree(qwen.checkpoint.path, tmp_path / "model")
+    torch.manual_seed(0)
+    Qwen3ForCausalLM(Qwen3Config.from_pretrained(model, head_dim=64)).save_pretrained(
+        model
+    )  # vLLM has no kernel for 16
     with closing(Nodes()) as nodes:
         nodes.add(gpus=2)
-        user = Submitter(nodes, tmp_path, qwen.checkpoint.path)
-        job = user.start("method=model_only", "engine=vllm", "resources.gpu_gb=0.008", command=("doctor", "--cluster"))
+        user = Submitter(nodes, tmp_path, model)
+        job = user.start(
+            "method=model_only",
+            "engine=vllm",
+            "context=1024",
+            "resources.gpu_gb=0.008",
+            command=("doctor", "--cluster"),
+        )
         until(lambda: nodes.processes("Worker_TP1"), job)
         user.finish(job)
         assert "ok   serving: vllm" in user.output

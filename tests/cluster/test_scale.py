@@ -1,4 +1,4 @@
-"""SIMULATED studies on real Ray. Their clocks run fast, so they need a machine that does nothing else."""
+"""SIMULATED studies on real Ray. How close they come to the bound is for `benchmarks` to say."""
 
 import json
 import subprocess
@@ -22,5 +22,5 @@ def test_pitfall_20_ablations_finishes_on_any_number_of_gpus(gpus):
 
 
 def test_a_thousand_trials_keep_the_head_under_8_gb():
-    result = simulate(32, "--seeds", 63, "--shrink", 64)
+    result = simulate(32, "--seeds", 63, "--shrink", 64, "--seconds", 200)
     assert result["trials"] > 1000 and result["head_gb"] < 8
