@@ -112,7 +112,9 @@ class Nodes:
         _kill([node, *node.children(recursive=True)])
 
     def close(self):
-        _kill(self.processes())
+        ours = set(psutil.Process().children(recursive=True)) - self._before
+        _kill(ours - set(titled(ours, "weed server")))
+        ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 0)
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _start(self, *options, before=()):
