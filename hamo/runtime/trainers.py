@@ -98,7 +98,7 @@ class Foreman(Actor):
         results = {}
         for _ in self._orders:
             rank, results[rank] = await self._results.get()
-            if isinstance(results[rank], StoreError) and len(self._orders) > 1:
+            if isinstance(results[rank], StoreError | InfrastructureError) and len(self._orders) > 1:
                 self._in_step = False  # the others may have gone on, and wait for this one
                 return results[rank]
         return results[0]
