@@ -79,7 +79,7 @@ class Member:
     worker: Any = None  # None while it starts
     leases: int = 0
     urgent: int = 0  # of those leases
-    since: float = field(default_factory=lambda: time.monotonic())  # of the last change in leases
+    since: float = field(default_factory=time.monotonic)  # of the last change in leases
 
     @property
     def held(self) -> Nodes:

@@ -29,7 +29,7 @@ SHARE_IT = "Give --out a folder that all nodes mount at the same path, or an S3 
 
 @dataclass(frozen=True)
 class Requirements:
-    """`environments` have their task types. `gpu_bytes` is 0 if a GPU of any size will do."""
+    """`environments` have their task types. `gpu_bytes` is 0 for a study without GPUs."""
 
     root: Place
     environments: Mapping[Environment, Sequence[str]]
