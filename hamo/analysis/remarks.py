@@ -1,6 +1,6 @@
 """What a reader must know to trust a study's scores."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from hamo.analysis.archive import TrialRecord
@@ -34,14 +34,17 @@ def study_remarks(gathered: Gathered) -> Iterator[str]:
                 yield f"{domain}: data.thoughts is on, but its trajectories have no thoughts."
     for notes in (notes for trial in records for notes in trial.notes.values()):
         yield from listing(notes.get("chat", {}).get("left_out", ()), "summary.json lists them all")
+    limited: dict[str, list[str]] = defaultdict(list)
     for name, trials in gathered.trials.items():
         conduct = gathered.conduct(name)
         if crashes := conduct.get(Ending.SIMULATOR_CRASH):
             yield f"{name}: {crashes} episodes ended in a repeatable simulator crash and kept their score so far."
         if overlong := conduct.get(Ending.CONTEXT_LIMIT):
             yield f"{name}: {overlong} episodes ended because a prompt did not fit the context."
-        if limits := _limits(trials):
-            yield f"{name}, per seed: {limits}."
+        limited[_limits(trials)].append(name)
+    for limits, names in limited.items():
+        if limits:
+            yield f"{'All arms' if len(names) == len(arms) > 1 else ' / '.join(names)}, per seed: {limits}."
     yield from _unlike(gathered)
     failures = Counter(why_missing(trial) for trial in records if not trial.complete)
     for message, trials_hit in failures.items():

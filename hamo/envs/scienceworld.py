@@ -32,6 +32,13 @@ KINDS: tuple[str, ...] = tuple(ID2TASK.values())
 # The simulator iterates over sets in identity-hash order, so replays agree only if that hash is constant.
 REPRODUCIBLE = ("-XX:+UnlockExperimentalVMOptions", "-XX:hashCode=2")
 LEAN = ("-Xms32m", "-Xmx256m", "-XX:+UseSerialGC", "-XX:-UsePerfData")
+# Each of many JVMs would spend seconds on optimising code that is only warm. These wait for code that is hot.
+PATIENT = (
+    "-XX:Tier4InvocationThreshold=150000",
+    "-XX:Tier4MinInvocationThreshold=20000",
+    "-XX:Tier4CompileThreshold=500000",
+    "-XX:Tier4BackEdgeThreshold=1000000",
+)
 CALL_DEADLINE_S = 600  # the slowest call, a Mendelian gold path, takes under 30 s on an idle core
 REJECTIONS = ("No known action matches that input", "Unknown action.")
 
@@ -183,7 +190,7 @@ class ScienceWorldSimulator:
                 classpath=JAR_PATH,
                 cwd=BASEPATH,
                 java_path=find_java(),
-                javaopts=[*REPRODUCIBLE, *LEAN],
+                javaopts=[*REPRODUCIBLE, *LEAN, *PATIENT],
                 die_on_exit=True,
                 enable_auth=True,
                 return_proc=True,

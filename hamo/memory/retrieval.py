@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,7 +12,8 @@ from hamo.memory.cards import CARD_FIELDS, Card
 Vectors = NDArray[np.float32]  # one unit vector per row
 
 DECIMALS = 9  # similarities that agree this far are tied
-FAISS_ERROR = 1e-4  # generous for a float32 product of unit vectors
+ROUNDING = 1e-4  # generous for a float32 product of unit vectors
+BATCH = 512  # queries
 
 
 @dataclass(frozen=True)
@@ -30,29 +30,25 @@ class RetrievalSettings:
 
 def nearest(keys_ND: Vectors, queries_QD: Vectors, k: int, own: Sequence[int | None]) -> list[list[int]]:
     """For each query, the rows of its k nearest keys, leaving out its `own` row. Ties go to the lower row."""
+    if not len(keys_ND) or not len(queries_QD):
+        return [[] for _ in own]
     # Cards are often identical. Searching each distinct vector once keeps large ties cheap.
     groups: dict[bytes, list[int]] = {}
     for row, key in enumerate(keys_ND):
         groups.setdefault(key.tobytes(), []).append(row)
     members = [rows[: k + 1] for rows in groups.values()]
     distinct_MD = keys_ND[[rows[0] for rows in members]]
-    index = faiss.IndexFlatIP(keys_ND.shape[1])
-    index.add(distinct_MD)
+    rank = max(len(members) - k - 1, 0)  # from the least similar, of the last key that can be wanted
 
-    found: list[list[int]] = [[] for _ in own]
-    open_queries, width = list(range(len(own))), k + 8
-    while open_queries:
-        width = min(width, len(members))
-        rough_QW, candidates_QW = index.search(queries_QD[open_queries], width)
-        unsettled = []
-        for query, rough_W, candidates_W in zip(open_queries, rough_QW, candidates_QW, strict=True):
-            if width < len(members) and rough_W[-1] >= rough_W[k] - FAISS_ERROR:
-                unsettled.append(query)  # a tie may go on beyond these candidates
-                continue
-            exact_W = (distinct_MD[candidates_W].astype(np.float64) * queries_QD[query]).sum(1).round(DECIMALS)
-            ranked = sorted((-s, row) for s, c in zip(exact_W, candidates_W, strict=True) for row in members[c])
-            found[query] = [row for _, row in ranked if row != own[query]][:k]
-        open_queries, width = unsettled, width * 4
+    found: list[list[int]] = []
+    for queries_BD in np.split(queries_QD, range(BATCH, len(queries_QD), BATCH)):
+        for query_D, rough_M in zip(queries_BD, queries_BD @ distinct_MD.T, strict=True):
+            candidates_C = np.flatnonzero(rough_M >= np.partition(rough_M, rank)[rank] - ROUNDING)
+            exact_C = (distinct_MD[candidates_C].astype(np.float64) * query_D).sum(1).round(DECIMALS)
+            ranked = sorted(
+                (-s, row) for s, c in zip(exact_C.tolist(), candidates_C, strict=True) for row in members[c]
+            )
+            found.append([row for _, row in ranked if row != own[len(found)]][:k])
     return found
 
 

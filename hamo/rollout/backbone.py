@@ -4,17 +4,18 @@ All of a decoder but attention works token by token, so only attention has to kn
 The caller passes `attend=` to the model's forward, and every attention layer delegates to it.
 """
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention.bias import causal_lower_right
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AutoModelForCausalLM
 
 from hamo.core.records import Backbone
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from malloc.h
 
 # (layer, query_1HTD, key_1KTD, value_1KTD, scale) -> output_1HTD; H query heads, K key heads, T tokens.
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
@@ -36,8 +37,16 @@ def _delegate(
 AttentionInterface.register("hamo_packed", _delegate)
 
 
+def _keep_memory() -> None:
+    """glibc would return large tensors' memory to the kernel, and every pass on a CPU would pay for its pages again."""
+    if not torch.cuda.is_available():
+        for option, value in {M_TRIM_THRESHOLD: -1, M_MMAP_MAX: 0}.items():
+            ctypes.CDLL(None).mallopt(option, value)
+
+
 def load_backbone(backbone: Backbone, device: str | None = None) -> Any:
     """The frozen model, by default on this process's GPU if it has one."""
+    _keep_memory()
     model = AutoModelForCausalLM.from_pretrained(
         backbone.checkpoint.path,
         dtype=getattr(torch, backbone.precision),
@@ -45,17 +54,6 @@ def load_backbone(backbone: Backbone, device: str | None = None) -> Any:
         device_map=device or ("cuda" if torch.cuda.is_available() else "cpu"),
     )
     return model.requires_grad_(False).eval()
-
-
-def attend_last(query_1HQD: Tensor, key_1KTD: Tensor, value_1KTD: Tensor, scale: float) -> Tensor:
-    """Causal attention for the last Q of a sequence's T tokens."""
-    _, heads, queries, width = query_1HQD.shape
-    if queries == 1:
-        # One token sees everything, so the query heads that share a key head can pose as its queries.
-        grouped = query_1HQD.reshape(1, key_1KTD.shape[1], -1, width)
-        return scaled_dot_product_attention(grouped, key_1KTD, value_1KTD, scale=scale).reshape(1, heads, 1, width)
-    mask = causal_lower_right(queries, key_1KTD.shape[2])
-    return scaled_dot_product_attention(query_1HQD, key_1KTD, value_1KTD, mask, scale=scale, enable_gqa=True)
 
 
 def shared_length(a: Sequence[int], b: Sequence[int]) -> int:

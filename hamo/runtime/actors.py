@@ -102,5 +102,7 @@ class ActorWorker:
 
 def spawn(actor: type[Actor], *arguments: object, node: str, **options: Any) -> Any:
     """Start an actor that reserves no CPU: the scheduler bounds how many are busy."""
-    remote = ray.remote(actor).options(num_cpus=0, max_concurrency=10_000, label_selector=on(node), **options)
+    remote = ray.remote(actor).options(
+        num_cpus=0, max_concurrency=10_000, label_selector=on(node), enable_task_events=False, **options
+    )
     return remote.remote(*arguments)

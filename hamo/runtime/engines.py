@@ -14,6 +14,7 @@ from hamo.core.records import Adapter, Completion, Episode, Request, Served
 from hamo.rollout.probe import Agreement, verify
 from hamo.runtime.actors import Actor, ActorWorker, loaded, prepare_process, spawn
 from hamo.runtime.pools import Nodes
+from hamo.runtime.relay import Asked, Desk, Replies
 from hamo.runtime.scratch import scratch_folder
 from hamo.store.store import Store
 
@@ -29,6 +30,7 @@ class EngineActor(Actor):
         self._adapters: dict[str, asyncio.Task[tuple[Adapter, Agreement]]] = {}  # the least recently used first
         self._users: Counter[str] = Counter()
         self._healthy = True
+        self._desk = Desk(self.generate)
 
     async def load(self, served: Served, threads: int, gpus: int) -> int:
         prepare_process(threads, gpus > 0)
@@ -52,6 +54,9 @@ class EngineActor(Actor):
         except InfrastructureError:
             self._healthy = False
             raise
+
+    async def exchange(self, asked: Asked) -> Replies:
+        return await self._desk.exchange(asked)
 
     async def agreement(self, digest: str) -> Agreement:
         async with self._using(digest) as (_, agreement):

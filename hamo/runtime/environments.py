@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 from hamo.core.protocols import Environment
 from hamo.core.records import Episode, Match, Opening, Recording, Split, Task, Trajectory
 from hamo.rollout.episode import Rollout, play
 from hamo.rollout.reenactment import Reenactment, reenact
 from hamo.rollout.world import World
-from hamo.runtime.actors import Actor, ActorWorker, answer, loaded, spawn
+from hamo.runtime.actors import Actor, ActorWorker, loaded, spawn
 from hamo.runtime.pools import Nodes
+from hamo.runtime.relay import Relay
 
 WORLDS = 32  # per actor
 
@@ -19,6 +21,7 @@ class EnvironmentActor(Actor):
     def __init__(self, environment: Environment, patience: float) -> None:
         self._environment, self._patience = environment, patience
         self._idle: list[World] = []
+        self._relays: WeakValueDictionary[Any, Relay] = WeakValueDictionary()  # by engine
 
     async def tasks(self, kind: str, split: Split) -> list[Task]:
         with self._world() as world:
@@ -42,7 +45,7 @@ class EnvironmentActor(Actor):
 
     async def play(self, rollout: Rollout, engine: Any) -> Episode:
         with self._world() as world:
-            return await play(rollout, world, lambda request: answer(engine.generate.remote(request)))
+            return await play(rollout, world, self._relays.setdefault(engine, Relay(engine)).generate)
 
     async def close(self) -> None:
         for world in self._idle:

@@ -24,7 +24,7 @@ from hamo.sweep.study import Study
 from hamo.sweep.trial import Trial, taught
 
 PACKAGES = (
-    *("hamo", "alfworld", "faiss-cpu", "peft", "ray", "scienceworld", "sentence-transformers", "spacy", "textworld"),
+    *("hamo", "alfworld", "numpy", "peft", "ray", "scienceworld", "sentence-transformers", "spacy", "textworld"),
     *("torch", "transformers", "vllm"),
 )
 

@@ -15,6 +15,7 @@ from hamo.core.keys import derive_seed
 from hamo.core.records import Backbone, Segment
 from hamo.rollout.probe import Probe
 from hamo.training.examples import batches, rate
+from hamo.training.layers import kept_bytes, streamline
 from hamo.training.packing import Pack, pack
 from hamo.training.preference import dpo_loss, margin, pair
 from hamo.training.progress import capture, restore
@@ -24,6 +25,8 @@ from hamo.training.team import Team
 WEIGHTS = "adapter_model.safetensors"
 PROBE_TOKENS = 48
 CPU_ACTIVATION_BYTES = 6 * 2**30
+LOGIT_BYTES = 12  # log-probabilities and two gradients, in float32
+WORKING_LAYERS = 2  # the memory of so many goes to a layer's recomputing and its gradients
 
 # (a batch's examples by position, a seed) -> (its loss, the tokens computed). Leaves the batch's gradient behind.
 Objective = Callable[[Sequence[int], int], tuple[float, int]]
@@ -35,6 +38,8 @@ class Trainer:
     def __init__(self, backbone: Backbone, sharded: bool = False) -> None:
         self._team = Team(sharded)
         self.backbone = self._team.load(backbone)
+        self.backbone.gradient_checkpointing_enable({"use_reentrant": False})  # each pack says for which layers
+        self.backbone.disable_input_require_grads()
         on_gpu = self.backbone.device.type == "cuda"
         free = int(0.8 * torch.cuda.mem_get_info()[0]) if on_gpu else CPU_ACTIVATION_BYTES
         self._activation_bytes = self._team.first(free)
@@ -76,13 +81,14 @@ class Trainer:
             if loaded.keys() != parent.keys() or not all(torch.equal(loaded[n], parent[n]) for n in parent):
                 self.backbone = model.unload()
                 raise AdapterError(f"Adapter {job.parent.digest[:12]} did not load as the start of training.")
+        streamline(self.backbone)
         return model.train()
 
     def backward(self, model: Any, batch: Sequence[Segment], settings: TrainSettings, seed: int) -> tuple[float, int]:
         """Leave the whole batch's gradient on every worker. Returns its loss and the tokens computed."""
         # The divisor counts the whole batch, so neither packing nor the number of workers changes the result.
         divisor = len(batch) if settings.loss == "trajectory" else sum(sum(example.mask) for example in batch)
-        packs = pack(batch, settings.pack_tokens)
+        packs = pack(batch, lambda packed: len(packed) <= settings.pack_tokens and not self._recomputed(packed))
         return self._accumulate(model, packs, lambda number, logprobs: -logprobs.sum() / divisor, seed)
 
     def objective(self, model: Any, job: TrainJob) -> tuple[Objective, int]:
@@ -100,7 +106,7 @@ class Trainer:
         reference = torch.zeros(len(pairs), device=model.device)
         with torch.no_grad():
             for index, counts, _ in self._team.deal(list(map(len, pairs))):
-                reference[index] = counts * margin(pairs[index], self._logprobs(pairs[index]))
+                reference[index] = counts * margin(pairs[index], pairs[index].logprobs(self.backbone))
         self._team.add_up([reference])
 
         def backward(batch: Sequence[int], seed: int) -> tuple[float, int]:
@@ -117,10 +123,12 @@ class Trainer:
     ) -> tuple[float, int]:
         """`loss_of` gives a pack's share of the batch's loss, from its number and its log-probabilities."""
         total = torch.zeros((), device=model.device)
-        for number, counts, longest in self._team.deal(list(map(len, packs))):
+        for number, counts, recomputed in self._team.deal(list(map(self._recomputed, packs))):
             torch.manual_seed(derive_seed(seed, number))  # dropout belongs to the pack, not to the worker
-            self._checkpoint_if_needed(longest)
-            loss = counts * loss_of(number, self._logprobs(packs[number]))
+            for depth, layer in enumerate(self.backbone.model.layers):
+                layer.gradient_checkpointing = depth < recomputed
+            # The backbone holds the adapter. PEFT's wrapper would skip FSDP2's hooks.
+            loss = counts * loss_of(number, packs[number].logprobs(self.backbone))
             loss.backward()  # type: ignore[no-untyped-call]
             total += loss.detach()
         gradients = []
@@ -158,21 +166,12 @@ class Trainer:
                 snapshots.save(capture(optimiser, TrainLog(tuple(losses), tokens)))
         return TrainLog(tuple(losses), tokens)
 
-    def _logprobs(self, packed: Pack) -> Tensor:
-        # Adapter weights stay in float32; autocast runs their products in the backbone's precision.
-        with torch.autocast(self.backbone.device.type, torch.bfloat16, enabled=self.backbone.dtype == torch.bfloat16):
-            return packed.logprobs(self.backbone)  # it holds the adapter; PEFT's wrapper would skip FSDP2's hooks
-
-    def _checkpoint_if_needed(self, tokens: int) -> None:
-        """Recomputing activations costs a third more time, so do it only for a pack that would not fit."""
-        config = self.backbone.config
-        per_token = 4 * config.num_hidden_layers * (20 * config.hidden_size + 6 * config.intermediate_size)
-        needed = tokens * per_token > self._activation_bytes
-        if needed and not self.backbone.is_gradient_checkpointing:
-            self.backbone.gradient_checkpointing_enable({"use_reentrant": False})
-            self.backbone.disable_input_require_grads()
-        elif not needed and self.backbone.is_gradient_checkpointing:
-            self.backbone.gradient_checkpointing_disable()
+    def _recomputed(self, packed: Pack) -> int:
+        """A layer that recomputes its activations takes half as long again, so only as many do as memory demands."""
+        config, (per_token, per_pair) = self.backbone.config, kept_bytes(self.backbone)
+        logits = LOGIT_BYTES * config.vocab_size * sum(sum(example.mask) for example in packed.examples)
+        kept = (self._activation_bytes - logits) // (per_token * len(packed) + per_pair * packed.pairs)
+        return int(config.num_hidden_layers - min(max(kept - WORKING_LAYERS, 0), config.num_hidden_layers))
 
     @torch.no_grad()
     def _probe(self, model: Any, example: Segment) -> Probe:
@@ -180,9 +179,9 @@ class Trainer:
         tokens = example.tokens[start : start + PROBE_TOKENS]
         everything = Pack.of([Segment(tokens, (False, *[True] * (len(tokens) - 1)))])
         model.eval()
-        trained = self._logprobs(everything).tolist()
+        trained = everything.logprobs(self.backbone).tolist()
         with model.disable_adapter():
-            return Probe(list(tokens), trained, self._logprobs(everything).tolist())
+            return Probe(list(tokens), trained, everything.logprobs(self.backbone).tolist())
 
 
 def _config(job: TrainJob) -> Any:

@@ -1,6 +1,6 @@
 """Several examples in one row with no padding, and with their common opening computed once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from hamo.core.records import Segment
-from hamo.rollout.backbone import attend_last, shared_length
+from hamo.rollout.backbone import shared_length
+from hamo.rollout.products import attend_last
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Pack:
     def __len__(self) -> int:
         return sum(self.lengths)
 
+    @property
+    def pairs(self) -> int:
+        """Of a token and one that it attends to."""
+        return self.shared**2 // 2 + sum(own * (self.shared + own // 2) for own in self.lengths[1:])
+
     def logprobs(self, model: Any) -> Tensor:
         """The log-probability of every supervised token, example after example. No other logits are made."""
         tokens, positions = list(self.examples[0].tokens[: self.shared]), list(range(self.shared))
@@ -51,7 +57,7 @@ class Pack:
             attend=self._attend,
         ).logits
         targets_A = torch.tensor(targets, device=model.device)
-        return -torch.nn.functional.cross_entropy(logits_1AV[0].float(), targets_A, reduction="none")
+        return -torch.nn.functional.cross_entropy(logits_1AV.squeeze(0).float(), targets_A, reduction="none")
 
     def _attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         queries, keys, values = (torch.split(part, self.lengths, dim=2) for part in (query, key, value))
@@ -62,11 +68,11 @@ class Pack:
         return torch.cat(outputs, dim=2)
 
 
-def pack(examples: Sequence[Segment], limit: int) -> list[Pack]:
-    """Fill packs up to `limit` tokens; a longer example gets its own. Sorting puts like openings together."""
+def pack(examples: Sequence[Segment], fits: Callable[[Pack], bool]) -> list[Pack]:
+    """Fill each pack while it fits; an example that never does gets its own. Sorting puts like openings together."""
     packs: list[Pack] = []
     for example in sorted(examples, key=lambda example: example.tokens):
-        if packs and len(joined := Pack.of([*packs[-1].examples, example])) <= limit:
+        if packs and fits(joined := Pack.of([*packs[-1].examples, example])):
             packs[-1] = joined
         else:
             packs.append(Pack.of([example]))

@@ -32,17 +32,17 @@ class Team:
             fully_shard(module, mesh=mesh)
         return model
 
-    def deal(self, lengths: Sequence[int]) -> Iterator[tuple[int, bool, int]]:
-        """This worker's packs: the number of each, whether it counts, and the longest that runs beside it.
+    def deal(self, needs: Sequence[int]) -> Iterator[tuple[int, bool, int]]:
+        """This worker's packs: the number of each, whether it counts, and the greatest need among those beside it.
 
         A pass needs every shard, so a sharded worker that is left without a pack runs one that does not count.
         """
-        for first in range(0, len(lengths), self.size):
-            longest = max(lengths[first : first + self.size])
-            if first + self.rank < len(lengths):
-                yield first + self.rank, True, longest
+        for first in range(0, len(needs), self.size):
+            greatest = max(needs[first : first + self.size])
+            if first + self.rank < len(needs):
+                yield first + self.rank, True, greatest
             elif self.sharded:
-                yield first, False, longest
+                yield first, False, greatest
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor with its sum over the workers, in one exchange."""

@@ -207,3 +207,35 @@ def test_an_opening_that_arrives_many_times_at_once_is_encoded_once(qwen):
         return await asyncio.gather(*map(engine.generate, requests))
 
     assert [completion.cached for completion in asyncio.run(together())] == [0] + [100] * 5
+
+
+@pytest.mark.parametrize("temperature", [0, 0.7])
+def test_guessed_tokens_save_passes_and_change_no_reply(smollm, monkeypatch, temperature):
+    renderer = load_renderer(smollm.checkpoint.path)
+    text = renderer.encode("open door to kitchen, go to kitchen, open door to hallway, go to hallway, " * 3)
+
+    def two_turns():
+        engine = transformers_engine.TransformersEngine(Served(smollm, "transformers", 512))
+        passes, prompt, replies = [], tuple(text), []
+        engine._model.register_forward_hook(lambda *_: passes.append(1))
+        for seed, stop in enumerate([(), (text[3],)]):
+            replies.append(asyncio.run(engine.generate(Request(prompt, None, Decoding(temperature, 13), seed, stop))))
+            prompt += (*replies[-1].tokens, *text[5:7])
+        engine.close()
+        return len(passes), replies
+
+    few, guessed = two_turns()
+    monkeypatch.setattr(transformers_engine.Drafter, "draft", lambda *_: [])
+    many, plain = two_turns()
+    assert few < 0.7 * many
+    for ours, expected in zip(guessed, plain, strict=True):
+        assert ours == replace(expected, logprobs=pytest.approx(expected.logprobs, abs=TOLERANCE))
+
+
+def test_a_request_whose_history_cannot_be_made_fails_and_the_engine_goes_on(qwen, monkeypatch):
+    engine = transformers_engine.TransformersEngine(Served(qwen, "transformers", 512))
+    request = Request((5, 6, 7), None, Decoding(0, 2), 0, ())
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(engine._cache, "claim", lambda *_: 1 / 0)
+        asyncio.run(engine.generate(request))
+    assert len(asyncio.run(engine.generate(request)).tokens) == 2

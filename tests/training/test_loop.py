@@ -104,7 +104,7 @@ def test_logits_are_made_only_for_actions_and_a_shared_opening_is_computed_once(
         module.register_forward_hook(lambda module, inputs, output: shapes.append(tuple(output.shape[:2])))
         for module in (trainer.backbone.model.embed_tokens, trainer.backbone.lm_head)
     ]
-    [packed] = pack(job.examples, 8192)
+    [packed] = pack(job.examples, lambda packed: True)
     packed.logprobs(trainer.backbone)
     for hook in hooks:
         hook.remove()
@@ -114,7 +114,7 @@ def test_logits_are_made_only_for_actions_and_a_shared_opening_is_computed_once(
 
 
 def test_packs_hold_every_example_within_their_limit(job):
-    packs = pack(job.examples, 110)
+    packs = pack(job.examples, lambda packed: len(packed) <= 110)
     assert 1 < len(packs) < 5
     assert all(len(packed) <= 110 or len(packed.examples) == 1 for packed in packs)
     assert sorted(e.tokens for packed in packs for e in packed.examples) == sorted(e.tokens for e in job.examples)
@@ -184,12 +184,12 @@ def test_a_training_resumes_to_the_very_same_adapter(trainer, train, job, prefer
 
 
 def test_recomputing_activations_changes_nothing(trainer, train, job, monkeypatch):
-    job = replace(job, lora=LoraSettings(dropout=0.1))
+    job = replace(job, lora=LoraSettings(dropout=0.1), train=replace(BRISK, pack_tokens=1))
     kept = train(job)
-    assert not trainer.backbone.is_gradient_checkpointing
+    assert not any(layer.gradient_checkpointing for layer in trainer.backbone.model.layers)
     monkeypatch.setattr(trainer, "_activation_bytes", 0)
     assert_close(train(job), kept)
-    assert trainer.backbone.is_gradient_checkpointing
+    assert all(layer.gradient_checkpointing for layer in trainer.backbone.model.layers)
 
 
 def test_a_training_is_the_same_whatever_the_trainer_did_before(train, job):
@@ -257,7 +257,7 @@ def test_every_training_setting_reaches_the_weights(train, job):
 def test_training_and_its_engine_need_only_torch_transformers_and_peft():
     code = (
         "import sys\n"
-        "for name in ('ray', 'pydantic', 'faiss', 'pyarrow', 'scienceworld', 'vllm'): sys.modules[name] = None\n"
+        "for name in ('ray', 'pydantic', 'pyarrow', 'scienceworld', 'vllm'): sys.modules[name] = None\n"
         "import hamo.training.loop, hamo.rollout.engines.transformers"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -140,7 +140,7 @@ def test_packing_and_recomputed_activations_change_nothing(trainer, job, tmp_pat
     expected, _ = trained(trainer, job, tmp_path / "plain")
     monkeypatch.setattr(trainer, "_activation_bytes", 0)
     found, _ = trained(trainer, replace(job, train=replace(job.train, pack_tokens=1)), tmp_path / "lean")
-    assert trainer.backbone.is_gradient_checkpointing
+    assert all(layer.gradient_checkpointing for layer in trainer.backbone.model.layers)
     assert_close(weights(found), weights(expected), 1e-5)
 
 

@@ -74,8 +74,7 @@ class KVCache:
 
     def release(self, history: History) -> None:
         history.busy = False
-        self._histories.remove(history)
-        self._histories.append(history)
+        self._histories = [*(other for other in self._histories if other is not history), history]
         excess = sum(h.room for h in self._histories) - self.size_tokens
         for idle in [h for h in self._histories if not h.busy]:
             if excess <= 0:

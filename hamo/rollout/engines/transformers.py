@@ -1,7 +1,8 @@
 """The engine for machines without a GPU: continuous batching on a plain transformers model.
 
 Each forward pass takes the new tokens of every running request in one row, so a request that is being
-encoded and one that is being decoded share the pass, and none waits for another to finish.
+encoded and one that is being decoded share the pass, and none waits for another to finish. A pass also takes a
+guess at each reply's next tokens. Sampling goes on for as long as it agrees, so guesses change no reply.
 """
 
 import asyncio
@@ -15,14 +16,16 @@ import torch
 from torch import Tensor
 
 from hamo.core.records import Adapter, Completion, Decoding, Request, Served
-from hamo.rollout.backbone import attend_last, load_backbone, shared_length
+from hamo.rollout.backbone import load_backbone, shared_length
+from hamo.rollout.engines.drafts import Drafter
 from hamo.rollout.engines.kv_cache import History, KVCache
 from hamo.rollout.engines.lora import LoraRouter
+from hamo.rollout.products import attend_last, onednn, onednn_is_faster
 
 PASS_TOKENS = 1024  # new requests join a pass until it is this long
+SHORT_PASS = 32  # tokens
 CPU_CACHE_BYTES = 2**30
 TYPICAL_BATCH = 16
-X86 = ("AVX2", "AVX512")
 WORTH_WAITING = 16  # a request waits one pass if another is about to encode this many of its tokens
 
 
@@ -30,8 +33,9 @@ WORTH_WAITING = 16  # a request waits one pass if another is about to encode thi
 class _Job:
     request: Request
     done: "asyncio.Future[Completion]"
-    history: History = field(init=False)
+    history: History
     rng: torch.Generator = field(init=False)
+    drafter: Drafter = field(init=False)
     cached: int = 0
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
@@ -40,6 +44,11 @@ class _Job:
     def pending(self) -> Sequence[int]:
         return self.tokens[-1:] or self.request.prompt[self.cached :]
 
+    def draft(self) -> list[int]:
+        return self.drafter.draft(
+            self.tokens, self.request.decoding.max_tokens - len(self.tokens) - 1, self.request.stop
+        )
+
     @property
     def finished(self) -> bool:
         return self.tokens[-1] in self.request.stop or len(self.tokens) == self.request.decoding.max_tokens
@@ -47,23 +56,27 @@ class _Job:
 
 class TransformersEngine:
     def __init__(self, served: Served) -> None:
+        # All tensor work stays on one thread. With a second team of threads, OpenMP would sleep between operations.
+        self._thread, self._cores = ThreadPoolExecutor(1), torch.get_num_threads()
+        self._thread.submit(self._load, served).result()
+        self._waiting: list[_Job] = []
+        self._loop: asyncio.Task[None] | None = None
+
+    def _load(self, served: Served) -> None:
+        torch.set_num_threads(self._cores)  # the count is set per thread
         self._model = load_backbone(served.backbone)
         self._lora = LoraRouter(self._model)
         on_gpu = self._model.device.type == "cuda"
-        if not on_gpu and self._model.dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() in X86:
+        if onednn_is_faster(self._model.lm_head.weight):
             _prepack(self._model)
         self._cache = KVCache(self._model, int(0.7 * torch.cuda.mem_get_info()[0]) if on_gpu else CPU_CACHE_BYTES)
-        # The thread count is set per thread, so the model's thread is given the caller's.
-        self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(torch.get_num_threads(),))
-        self._waiting: list[_Job] = []
-        self._loop: asyncio.Task[None] | None = None
 
     @property
     def cache_tokens(self) -> int:
         return self._cache.size_tokens
 
     async def generate(self, request: Request) -> Completion:
-        job = _Job(request, asyncio.get_running_loop().create_future())
+        job = _Job(request, asyncio.get_running_loop().create_future(), self._cache.blank(request.adapter))
         self._waiting.append(job)
         if self._loop is None or self._loop.done():
             self._loop = asyncio.create_task(self._serve())
@@ -73,7 +86,7 @@ class TransformersEngine:
         @torch.inference_mode()
         def compute() -> list[float]:
             history = self._cache.blank(adapter)
-            logits_TV = self._forward([history], [tokens], every_position=True)[:-1]
+            logits_TV = self._forward([history], [tokens], [len(tokens)])[:-1]
             targets_T1 = torch.tensor(tokens[1:], device=logits_TV.device)[:, None]
             return list(logits_TV.log_softmax(-1).gather(1, targets_T1)[:, 0].tolist())
 
@@ -86,8 +99,7 @@ class TransformersEngine:
         running: list[_Job] = []
         while running or self._waiting:
             try:
-                self._admit(running)
-                await asyncio.wrap_future(self._thread.submit(self._advance, list(running)))
+                await asyncio.wrap_future(self._thread.submit(self._advance, running))
                 over: dict[_Job, Exception | None] = {job: None for job in running if job.finished}
             except Exception as error:
                 over = dict.fromkeys(running, error)
@@ -101,7 +113,6 @@ class TransformersEngine:
                 else:
                     job.done.set_result(Completion(tuple(job.tokens), tuple(job.logprobs), job.cached))
 
-    @torch.inference_mode()
     def _admit(self, running: list[_Job]) -> None:
         joined: list[Request] = []
         length = len(running)
@@ -113,24 +124,31 @@ class TransformersEngine:
             coming = (shared_length(other.prompt, prompt) for other in joined if other.adapter == adapter)
             if max(coming, default=0) >= job.cached + WORTH_WAITING:
                 continue
-            job.history = self._cache.claim(adapter, job.cached, source)
-            job.rng = torch.Generator(self._model.device).manual_seed(job.request.seed)
             self._waiting.remove(job)
-            running.append(job)
+            running.append(job)  # so that it is told if its history cannot be had
+            job.history = self._cache.claim(adapter, job.cached, source)
+            job.rng, job.drafter = torch.Generator(self._model.device).manual_seed(job.request.seed), Drafter(prompt)
             joined.append(job.request)
             length += len(job.pending)
 
     @torch.inference_mode()
     def _advance(self, jobs: list[_Job]) -> None:
+        self._admit(jobs)
         jobs.sort(key=lambda job: job.request.adapter.digest if job.request.adapter else "")
-        logits_BV = self._forward([job.history for job in jobs], [job.pending for job in jobs])
-        for job, logprobs_V in zip(jobs, logits_BV.log_softmax(-1), strict=True):
-            token = sample(logprobs_V, job.request.decoding, job.rng)
-            job.tokens.append(token)
-            job.logprobs.append(float(logprobs_V[token]))
+        drafts = [job.draft() for job in jobs]
+        pieces = [[*job.pending, *draft] for job, draft in zip(jobs, drafts, strict=True)]
+        logits_BV = self._forward([job.history for job in jobs], pieces, wanted := [len(d) + 1 for d in drafts])
+        for job, draft, logits_DV in zip(jobs, drafts, torch.split(logits_BV, wanted), strict=True):
+            for logits_V, guess in zip(logits_DV, [*draft, None], strict=True):
+                token = sample(logprobs_V := logits_V.log_softmax(-1), job.request.decoding, job.rng)
+                job.tokens.append(token)
+                job.logprobs.append(float(logprobs_V[token]))
+                if token != guess:
+                    break
+            del job.history.tokens[len(job.request.prompt) + len(job.tokens) - 1 :]
 
-    def _forward(self, histories: list[History], pieces: list[Sequence[int]], every_position: bool = False) -> Tensor:
-        """Append each piece to its history, and return the logits after each piece."""
+    def _forward(self, histories: list[History], pieces: Sequence[Sequence[int]], wanted: list[int]) -> Tensor:
+        """Append each piece to its history, and return the logits after each of its last `wanted` tokens."""
         device = self._model.device
         spans = [slice(a, b) for a, b in pairwise([0, *accumulate(map(len, pieces))])]
         places = [range(len(h.tokens), len(h.tokens) + len(p)) for h, p in zip(histories, pieces, strict=True)]
@@ -148,10 +166,14 @@ class TransformersEngine:
                 outputs.append(attend_last(query[:, :, span], kept_2KTD[:1], kept_2KTD[1:], scale))
             return torch.cat(outputs, dim=2)
 
+        kept = [at for span, last in zip(spans, wanted, strict=True) for at in range(span.stop - last, span.stop)]
+        # A short pass mostly waits for memory, so it leaves a core to the simulators.
+        if (threads := max(1, self._cores - (spans[-1].stop < SHORT_PASS))) != torch.get_num_threads():
+            torch.set_num_threads(threads)
         output = self._model(
             input_ids=torch.tensor([[token for piece in pieces for token in piece]], device=device),
             position_ids=torch.tensor([[position for place in places for position in place]], device=device),
-            logits_to_keep=0 if every_position else torch.tensor([s.stop - 1 for s in spans], device=device),
+            logits_to_keep=torch.tensor(kept, device=device),
             use_cache=False,
             attend=attend,
         )
@@ -166,12 +188,8 @@ def _prepack(model: torch.nn.Module) -> None:
     for module in model.modules():
         if isinstance(module, torch.nn.Linear):
             weight = torch.ops.mkldnn._reorder_linear_weight(module.weight, TYPICAL_BATCH)
-            module.forward = partial(_product, weight, module.bias)  # type: ignore[method-assign]
+            module.forward = partial(onednn, right_NK=weight, bias_N=module.bias)  # type: ignore[method-assign]
             del module.weight
-
-
-def _product(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
 def sample(logprobs_V: Tensor, decoding: Decoding, rng: torch.Generator) -> int:

@@ -1,0 +1,83 @@
+"""Matrix products and attention, each by the fastest route that torch has on the device."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import linear, scaled_dot_product_attention
+
+X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+BLOCK = 256  # queries whose scores are made at once on a CPU
+FEW = 48  # queries
+
+
+def onednn_is_faster(tensor: Tensor) -> bool:
+    """torch sends float32 products to MKL, which reaches half of oneDNN's rate on AMD's cores."""
+    return X86 and tensor.is_cpu and tensor.dtype == torch.float32
+
+
+def onednn(left_MK: Tensor, right_NK: Tensor, bias_N: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(left_MK, right_NK, bias_N, "none", [], "")
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, left_MK: Tensor, right_NK: Tensor, bias_N: Tensor | None) -> Tensor:
+        context.save_for_backward(left_MK if right_NK.requires_grad else None, right_NK)
+        return onednn(left_MK, right_NK, bias_N)
+
+    @staticmethod
+    def backward(context: Any, gradient_MN: Tensor) -> tuple[Tensor | None, ...]:
+        left_MK, right_NK = context.saved_tensors
+        gradient_MN = gradient_MN.contiguous()
+        to_left = onednn(gradient_MN, right_NK.T) if context.needs_input_grad[0] else None
+        if left_MK is None:
+            return to_left, None, None
+        if left_MK.numel() < gradient_MN.numel():  # oneDNN copies its first operand, and not its second
+            return to_left, onednn(left_MK.T, gradient_MN.T).T, None
+        return to_left, onednn(gradient_MN.T, left_MK.T), None
+
+
+def product(left_MK: Tensor, right_NK: Tensor, bias_N: Tensor | None = None) -> Tensor:
+    """`linear`, for a frozen bias."""
+    route: Any = _Product.apply if onednn_is_faster(left_MK) else linear
+    return route(left_MK, right_NK, bias_N)
+
+
+def attend_last(query_1HQD: Tensor, key_1KTD: Tensor, value_1KTD: Tensor, scale: float) -> Tensor:
+    """Causal attention for the last Q of a sequence's T tokens."""
+    (_, heads, queries, width), (_, key_heads, length, _) = query_1HQD.shape, key_1KTD.shape
+    if queries <= FEW:
+        # The query heads that share a key head pose as its queries, so that the keys are read once.
+        grouped, mask = query_1HQD.reshape(1, key_heads, -1, width), None
+        if queries > 1:
+            mask = _future(query_1HQD, queries, length).repeat(heads // key_heads, 1)
+        output = scaled_dot_product_attention(grouped, key_1KTD, value_1KTD, mask, scale=scale)
+        return output.reshape(query_1HQD.shape)
+    if query_1HQD.is_cpu:
+        keys, values = (part.squeeze(0).contiguous() for part in (key_1KTD, value_1KTD))  # else oneDNN crawls
+        return _in_blocks(query_1HQD.squeeze(0) * scale, keys, values).unsqueeze(0)
+    mask = causal_lower_right(queries, length)
+    return scaled_dot_product_attention(query_1HQD, key_1KTD, value_1KTD, mask, scale=scale, enable_gqa=True)
+
+
+def _future(like: Tensor, queries: int, length: int) -> Tensor:
+    return like.new_full((queries, length), -torch.inf).triu_(length - queries + 1)
+
+
+def _in_blocks(query_HQD: Tensor, key_KTD: Tensor, value_KTD: Tensor) -> Tensor:
+    """torch's fused kernel for CPUs runs at a fraction of a product's rate, and scores the future too."""
+    future_BB = _future(query_HQD, *[min(BLOCK, query_HQD.shape[1])] * 2)
+    outputs = []
+    for query_GQD, key_TD, value_TD in zip(query_HQD.chunk(len(key_KTD)), key_KTD, value_KTD, strict=True):
+        (group, queries, width), blocks = query_GQD.shape, []
+        seen = len(key_TD) - queries
+        for query_GBD in torch.split(query_GQD, BLOCK, dim=1):
+            seen += (size := query_GBD.shape[1])
+            scores_RS = product(query_GBD.reshape(-1, width), key_TD[:seen])
+            # Hidden from autograd, which would copy the scores. Softmax gives the future no gradient anyway.
+            scores_RS.detach().view(group, size, seen)[:, :, -size:] += future_BB[:size, :size]
+            blocks.append(product(scores_RS.softmax(-1), value_TD[:seen].T).view(group, size, width))
+        outputs.append(torch.cat(blocks, dim=1))
+    return torch.cat(outputs)
