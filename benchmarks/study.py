@@ -112,7 +112,7 @@ def agreement(ours: Run, theirs: Run) -> dict[str, Any]:
 
     def turns(run: Run) -> list[Any]:
         evaluations = (evaluation for result in run.results for evaluation in result.evaluations)
-        return [episode.turns for evaluation in evaluations for repeat in evaluation.episodes for episode in repeat]
+        return [episode.turns for evaluation in evaluations for episode in evaluation.episodes]
 
     trials = zip(ours.results, theirs.results, strict=True)
     stages = [(a.notes[stage], b.notes[stage]) for a, b in trials for stage in a.notes if stage]

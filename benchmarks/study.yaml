@@ -11,9 +11,9 @@ seeds: 2
 stream: [scienceworld]
 parts: 2
 
-data: {train_per_task: 8, eval_per_task: 2}
+data: {train_per_task: 6, eval_per_task: 2}
 scienceworld:
-  tasks: [find-plant, find-non-living-thing] # tuning used the two lifespan tasks
+  tasks: [find-non-living-thing, lifespan-longest-lived-then-shortest-lived] # tuning used the other lifespan tasks
   rules: |-
     You play a text game. Reply with exactly one of these actions and nothing else:
     {actions}
