@@ -1,7 +1,8 @@
 """The two designs that `study.py` sets against hamo. It starts this file with a pickled `Order`.
 
-Both run hamo's method code on hamo's engine, so the design is all that differs. Both prepare task lists, openings
-and experts once for the whole study, as a paper's data files would. `peer` keeps cards and embeddings too.
+Both run hamo's method code on hamo's engine, and their TRL has hamo's routes for a CPU, so the design is all that
+differs. Both prepare task lists, openings and experts once for the whole study, as a paper's data files would. `peer`
+keeps cards and embeddings too.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from stock import Stock, in_lock_step, independently
+from stock import Free, Stock, in_lock_step, independently
 
 from hamo.core.records import Checkpoint, Completion, Request, Served, Usage
 from hamo.rollout.world import World
@@ -47,7 +48,7 @@ class Order:
 
 
 class Design:
-    """A `Compute` that does one thing at a time, since engine and trainer share the device."""
+    """A `Compute` whose engine and trainer take turns on the device. Simulators work beside them."""
 
     def __init__(self, order: Order) -> None:
         self._usual, self._store = order.design == "usual", order.store
@@ -55,7 +56,7 @@ class Design:
         self._served = order.trials[0].models.backbone
         self._stock = Stock(",".join(order.trials[0].arm.settings.scienceworld.environment().simplifications))
         self.worlds = [World(self._stock) for _ in range(order.episodes)]
-        self._device, self._world = asyncio.Lock(), asyncio.Lock()
+        self._device, self._free = asyncio.Lock(), Free(self.worlds)
         self._embedder: Any = None
         self._base: Any = None
         self._thread, self._cores = ThreadPoolExecutor(1), order.cores
@@ -67,8 +68,10 @@ class Design:
         return self._tokens + Counter(simulator_calls=self._stock.calls.total())
 
     async def provide(self, steps: Sequence[Step[Any]]) -> list[bytes]:
+        if (kind := steps[0].kind) in DATA:
+            return await self._keeper.provide(steps)
         async with self._device:
-            started, kind = time.monotonic(), steps[0].kind
+            started = time.monotonic()
             if kind in self._kept:
                 contents = await self._keeper.provide(steps)
             elif kind == Evaluate.kind:
@@ -80,16 +83,16 @@ class Design:
             return contents
 
     async def tasks(self, environment: Any, *which: Any) -> Any:
-        async with self._world:
-            return await self.worlds[0].tasks(*which)
+        async with self._free.lease() as world:
+            return await world.tasks(*which)
 
     async def opening(self, environment: Any, task: Any) -> Any:
-        async with self._world:
-            return await self.worlds[0].reset(task)
+        async with self._free.lease() as world:
+            return await world.reset(task)
 
     async def expert(self, environment: Any, task: Any) -> Any:
-        async with self._world:
-            return await self.worlds[0].expert(task)
+        async with self._free.lease() as world:
+            return await world.expert(task)
 
     async def generate(self, served: Served, request: Request) -> Completion:
         usage = Usage().plus(request, completion := await self._engine.generate(request))
@@ -107,7 +110,7 @@ class Design:
 
         if self._usual:
             vars(self).pop("_engine", None)
-        base = self._base or self._compute(lambda: trl_training.load(job.backbone))
+        base = self._base or self._compute(lambda: trl_training.level(trl_training.load(job.backbone)))
         self._base = None if self._usual else base
         name, style = uuid.uuid4().hex, "defaults" if self._usual else "unpadded"
         log = self._compute(lambda: trl_training.train(base, job, store.folder(name), style))
@@ -123,7 +126,8 @@ class Design:
 
     async def _evaluate(self, step: Evaluate) -> bytes:
         play = in_lock_step if self._usual else independently
-        episodes = await play(step.rollouts, self.worlds, lambda request: self.generate(self._served, request))
+        async with self._free.lease_all():
+            episodes = await play(step.rollouts, self.worlds, lambda request: self.generate(self._served, request))
         return step.encode([replace(episode, segments=()) for episode in episodes])
 
     @cached_property

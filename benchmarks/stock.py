@@ -3,13 +3,15 @@
 import asyncio
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from scienceworld import ScienceWorldEnv
 
 from hamo.core.records import Completion, Ending, Episode, Opening, Outcome, Request, Split, Task
-from hamo.envs.scienceworld import NAME, REJECTIONS, REPRODUCIBLE
+from hamo.envs.scienceworld import NAME, REJECTIONS, REPRODUCIBLE, find_java
 from hamo.rollout.episode import Rollout, play
 from hamo.rollout.transcript import Generate
 from hamo.rollout.world import World
@@ -33,6 +35,7 @@ class Stock:
 class StockSimulator:
     def __init__(self, stock: Stock) -> None:
         os.environ["JAVA_TOOL_OPTIONS"] = " ".join(REPRODUCIBLE)  # or no two ways would see the same text
+        os.environ["PATH"] = os.pathsep.join(dict.fromkeys([str(Path(find_java()).parent), *os.get_exec_path()]))
         self._simplifications = stock.simplifications
         self._env = ScienceWorldEnv(envStepLimit=10**6)
         self.process = self._env._gateway.java_process
@@ -70,16 +73,34 @@ class StockSimulator:
         self._env.load(task.kind, int(task.id.rpartition("/")[2]), self._simplifications, gold)
 
 
+class Free:
+    """The worlds that nobody is using."""
+
+    def __init__(self, worlds: Sequence[World]) -> None:
+        self._queue: asyncio.Queue[World] = asyncio.Queue(len(worlds))
+        for world in worlds:
+            self._queue.put_nowait(world)
+
+    @asynccontextmanager
+    async def lease(self) -> AsyncIterator[World]:
+        yield (world := await self._queue.get())
+        self._queue.put_nowait(world)
+
+    @asynccontextmanager
+    async def lease_all(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as leases:
+            for _ in range(self._queue.maxsize):
+                await leases.enter_async_context(self.lease())
+            yield
+
+
 async def independently(rollouts: Sequence[Rollout], worlds: Sequence[World], generate: Generate) -> list[Episode]:
     """Each episode starts as soon as a world is free."""
-    free: asyncio.Queue[World] = asyncio.Queue()
-    for world in worlds:
-        free.put_nowait(world)
+    free = Free(worlds)
 
     async def one(rollout: Rollout) -> Episode:
-        episode = await play(rollout, world := await free.get(), generate)
-        free.put_nowait(world)
-        return episode
+        async with free.lease() as world:
+            return await play(rollout, world, generate)
 
     return await asyncio.gather(*map(one, rollouts))
 

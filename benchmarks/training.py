@@ -10,6 +10,7 @@ in 17 GB of temporary files, and trajectories of 800 to 3,200 tokens. It needs n
 import argparse
 import asyncio
 import gc
+import os
 import random
 import tempfile
 import time
@@ -31,6 +32,7 @@ from hamo.training.loop import Trainer
 from hamo.training.settings import LoraSettings, TrainJob, TrainLog, TrainSettings
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]  # TRL would use all
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BATCH = 8
 RULES = 460  # tokens that ScienceWorld's trajectories all begin with
@@ -116,8 +118,8 @@ def main() -> None:
     parser.add_argument("--qwen3-8b", action="store_true")
     parser.add_argument("--layers", type=int, default=36, help="fewer, to try --qwen3-8b on a small machine")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        folder, count = Path(name), arguments.batch * arguments.updates
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, count = Path(scratch), arguments.batch * arguments.updates
         path, examples = made_up(count, arguments.layers, folder / "model") if arguments.qwen3_8b else gold_paths(count)
         release()
         backbone, tokens = Backbone(Checkpoint("", path, ""), arguments.precision), sum(len(e.tokens) for e in examples)
@@ -137,13 +139,14 @@ def main() -> None:
             f"hamo: {tokens / seconds:.0f} a second, {log.tokens} computed, {share:.0%} of the matrix rate", flush=True
         )
         del trainer
-        for style in arguments.styles:
+        ways = [(style, style, lambda model: model) for style in arguments.styles]
+        for name, style, prepare in [*ways, *[("levelled", "unpadded", trl_training.level)] * (DEVICE == "cpu")]:
             release()
-            train = partial(trl_training.train, trl_training.load(backbone), folder=folder / style, style=style)
+            train = partial(trl_training.train, prepare(trl_training.load(backbone)), folder=folder / name, style=style)
             train(warm_up)
             theirs, log, gradient = observed(partial(train, job))
             print(
-                f"TRL {style}: {tokens / theirs:.0f} a second, {log.tokens} computed. hamo is {theirs / seconds:.2f} "
+                f"TRL {name}: {tokens / theirs:.0f} a second, {log.tokens} computed. hamo is {theirs / seconds:.2f} "
                 f"times as fast, and its gradient differs by {(ours - gradient).norm() / gradient.norm():.1e}",
                 flush=True,
             )

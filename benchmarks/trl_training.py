@@ -3,19 +3,23 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import redirect_stdout
+from functools import cache, partial
 from io import StringIO
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from datasets import Dataset, disable_progress_bars
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from torch import Tensor
+from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
 from hamo.core.keys import derive_seed
 from hamo.core.records import Backbone
+from hamo.rollout.products import attend_last, product
 from hamo.training.examples import batches, rate
 from hamo.training.settings import TrainJob, TrainLog
 
@@ -28,9 +32,34 @@ STYLES: dict[str, dict[str, Any]] = {
 }
 
 
+tokenizer_of = cache(AutoTokenizer.from_pretrained)
+
+
 def load(backbone: Backbone) -> Any:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     return AutoModelForCausalLM.from_pretrained(backbone.checkpoint.path, dtype=backbone.precision, device_map=device)
+
+
+def level(model: Any) -> Any:
+    """Takes away the handicaps that TRL has only on a CPU, for the rest of the process.
+
+    It gets hamo's routes for products and attention, and makes logits only where there are labels, as on a GPU.
+    """
+
+    def attend(_: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float, **__: Any) -> Any:
+        rows = zip(query.split(1), key.split(1), value.split(1), strict=True)  # padding comes last, so needs no mask
+        return torch.cat([attend_last(*row, scaling) for row in rows]).transpose(1, 2), None
+
+    def multiply(layer: Any, inputs: Tensor) -> Tensor:
+        return product(inputs.flatten(0, -2), layer.weight, layer.bias).unflatten(0, inputs.shape[:-1])
+
+    AttentionInterface.register("levelled", attend)
+    model.set_attn_implementation("levelled")
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.forward = partial(multiply, module)
+    mock.patch("trl.trainer.utils._use_triton", return_value=True).start()
+    return model
 
 
 class Epochs(torch.utils.data.Sampler):
@@ -100,7 +129,7 @@ def train(base: Any, job: TrainJob, folder: Path, style: str, callbacks: list[An
             report_to=[],
             **options,
         )
-        tokenizer = AutoTokenizer.from_pretrained(job.backbone.checkpoint.path)
+        tokenizer = tokenizer_of(job.backbone.checkpoint.path)
         trainer = Trainer(model, config, None, Dataset.from_list(rows), None, tokenizer, callbacks=callbacks)
         trainer.job = job
         trainer.train()

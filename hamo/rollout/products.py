@@ -56,10 +56,19 @@ def attend_last(query_1HQD: Tensor, key_1KTD: Tensor, value_1KTD: Tensor, scale:
         output = scaled_dot_product_attention(grouped, key_1KTD, value_1KTD, mask, scale=scale)
         return output.reshape(query_1HQD.shape)
     if query_1HQD.is_cpu:
-        keys, values = (part.squeeze(0).contiguous() for part in (key_1KTD, value_1KTD))  # else oneDNN crawls
-        return _in_blocks(query_1HQD.squeeze(0) * scale, keys, values).unsqueeze(0)
-    mask = causal_lower_right(queries, length)
-    return scaled_dot_product_attention(query_1HQD, key_1KTD, value_1KTD, mask, scale=scale, enable_gqa=True)
+        # Large scores need float32, as they have in fused kernels. Unless its inputs are contiguous, oneDNN crawls.
+        keys, values = (part.squeeze(0).float().contiguous() for part in (key_1KTD, value_1KTD))
+        return _in_blocks(query_1HQD.squeeze(0).float() * scale, keys, values).unsqueeze(0).to(query_1HQD.dtype)
+    return _fused(query_1HQD, key_1KTD, value_1KTD, scale)
+
+
+def _fused(query_1HQD: Tensor, key_1KTD: Tensor, value_1KTD: Tensor, scale: float) -> Tensor:
+    """No kernel takes shared key heads in float32. Given them, torch would keep all scores."""
+    if not (grouped := query_1HQD.dtype != torch.float32):
+        group = query_1HQD.shape[1] // key_1KTD.shape[1]
+        key_1KTD, value_1KTD = (part.repeat_interleave(group, dim=1) for part in (key_1KTD, value_1KTD))
+    mask = causal_lower_right(query_1HQD.shape[2], key_1KTD.shape[2])
+    return scaled_dot_product_attention(query_1HQD, key_1KTD, value_1KTD, mask, scale=scale, enable_gqa=grouped)
 
 
 def _future(like: Tensor, queries: int, length: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Leaner passes for the layers of a model in training. They compute what transformers' and PEFT's own do."""
 
+import weakref
 from functools import partial
 from typing import Any
 
@@ -16,13 +17,11 @@ LEVELS = 2**16  # of the random number that decides on an input's dropout
 
 def streamline(model: Any) -> None:
     """Call again after an adapter has been attached."""
+    passes = {LoraLayer: _adapted, torch.nn.Linear: _frozen, type(model.model.norm): _normalised}
     for module in model.modules():
-        if isinstance(module, LoraLayer):
-            module.forward = partial(_adapted, module)
-        elif isinstance(module, torch.nn.Linear):
-            module.forward = partial(_frozen, module)  # type: ignore[method-assign]
-        elif isinstance(module, type(model.model.norm)):
-            module.forward = partial(_normalised, module)
+        for kind, forward in passes.items():
+            if isinstance(module, kind):
+                module.forward = partial(forward, weakref.proxy(module))  # a cycle would keep unloaded adapters
 
 
 def kept_bytes(model: Any) -> tuple[int, int]:
@@ -32,8 +31,9 @@ def kept_bytes(model: Any) -> tuple[int, int]:
     queries, keys = width * config.num_attention_heads, width * config.num_key_value_heads
     adapters = (each + 1) * (5 * hidden + queries + inner)  # their inputs after dropout, and its masks
     norms = 4 * (2 * hidden + queries + keys)
-    per_pair = each * config.num_attention_heads * on_cpu  # a GPU's kernel keeps no scores
-    return adapters + norms + each * (2 * queries + 2 * keys + 3 * inner) + per_pair * BLOCK // 2, per_pair
+    attention = 8 * (queries + keys) if on_cpu else 16 * queries if each == 4 else 4 * (queries + keys)
+    per_pair = 4 * config.num_attention_heads * on_cpu  # a GPU's kernel keeps no scores
+    return adapters + norms + attention + each * 3 * inner + per_pair * BLOCK // 2, per_pair
 
 
 def _frozen(layer: Any, inputs_1TI: Tensor) -> Tensor:

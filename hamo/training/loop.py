@@ -24,7 +24,9 @@ from hamo.training.team import Team
 
 WEIGHTS = "adapter_model.safetensors"
 PROBE_TOKENS = 48
-CPU_ACTIVATION_BYTES = 6 * 2**30
+# Packs decide dropout's draws, so they are cut for a fixed memory: on a GPU, what an 8B model leaves of 80 GB.
+PACK_BYTES = {"cpu": 6 * 2**30, "cuda": 46 * 2**30}
+ADAPTER_BYTES = 20  # a parameter, its gradient, two moments and a copy, in float32
 LOGIT_BYTES = 12  # log-probabilities and two gradients, in float32
 WORKING_LAYERS = 2  # the memory of so many goes to a layer's recomputing and its gradients
 
@@ -40,9 +42,10 @@ class Trainer:
         self.backbone = self._team.load(backbone)
         self.backbone.gradient_checkpointing_enable({"use_reentrant": False})  # each pack says for which layers
         self.backbone.disable_input_require_grads()
-        on_gpu = self.backbone.device.type == "cuda"
-        free = int(0.8 * torch.cuda.mem_get_info()[0]) if on_gpu else CPU_ACTIVATION_BYTES
-        self._activation_bytes = self._team.first(free)
+        self._pack_bytes = free = PACK_BYTES[self.backbone.device.type]
+        if self.backbone.device.type == "cuda":
+            free = int(0.8 * torch.cuda.mem_get_info()[0]) - self._team.gathered_bytes(self.backbone)
+        self._free_bytes = self._team.first(free)
 
     def train(
         self,
@@ -74,6 +77,7 @@ class Trainer:
         """The backbone with a trainable adapter that holds exactly the parent's weights."""
         torch.manual_seed(derive_seed(job.seed, "initialise"))  # PEFT takes no generator
         model = get_peft_model(self.backbone, _config(job))
+        self.backbone.disable_input_require_grads()  # PEFT adds a hook each time, and leaves it
         if job.parent is not None:
             parent = load_file(Path(job.parent.path, WEIGHTS))
             set_peft_model_state_dict(model, dict(parent))
@@ -88,7 +92,9 @@ class Trainer:
         """Leave the whole batch's gradient on every worker. Returns its loss and the tokens computed."""
         # The divisor counts the whole batch, so neither packing nor the number of workers changes the result.
         divisor = len(batch) if settings.loss == "trajectory" else sum(sum(example.mask) for example in batch)
-        packs = pack(batch, lambda packed: len(packed) <= settings.pack_tokens and not self._recomputed(packed))
+        packs = pack(
+            batch, lambda packed: len(packed) <= settings.pack_tokens and not self._recomputed(packed, self._pack_bytes)
+        )
         return self._accumulate(model, packs, lambda number, logprobs: -logprobs.sum() / divisor, seed)
 
     def objective(self, model: Any, job: TrainJob) -> tuple[Objective, int]:
@@ -123,7 +129,9 @@ class Trainer:
     ) -> tuple[float, int]:
         """`loss_of` gives a pack's share of the batch's loss, from its number and its log-probabilities."""
         total = torch.zeros((), device=model.device)
-        for number, counts, recomputed in self._team.deal(list(map(self._recomputed, packs))):
+        parameters = _trainable(model)
+        memory = self._free_bytes - ADAPTER_BYTES * sum(map(torch.numel, parameters))
+        for number, counts, recomputed in self._team.deal([self._recomputed(packed, memory) for packed in packs]):
             torch.manual_seed(derive_seed(seed, number))  # dropout belongs to the pack, not to the worker
             for depth, layer in enumerate(self.backbone.model.layers):
                 layer.gradient_checkpointing = depth < recomputed
@@ -132,7 +140,7 @@ class Trainer:
             loss.backward()  # type: ignore[no-untyped-call]
             total += loss.detach()
         gradients = []
-        for parameter in _trainable(model):
+        for parameter in parameters:
             parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
             gradients.append(parameter.grad)
         self._team.add_up([total, *gradients])
@@ -166,11 +174,11 @@ class Trainer:
                 snapshots.save(capture(optimiser, TrainLog(tuple(losses), tokens)))
         return TrainLog(tuple(losses), tokens)
 
-    def _recomputed(self, packed: Pack) -> int:
+    def _recomputed(self, packed: Pack, memory: int) -> int:
         """A layer that recomputes its activations takes half as long again, so only as many do as memory demands."""
         config, (per_token, per_pair) = self.backbone.config, kept_bytes(self.backbone)
         logits = LOGIT_BYTES * config.vocab_size * sum(sum(example.mask) for example in packed.examples)
-        kept = (self._activation_bytes - logits) // (per_token * len(packed) + per_pair * packed.pairs)
+        kept = (memory - logits) // (per_token * len(packed) + per_pair * packed.pairs)
         return int(config.num_hidden_layers - min(max(kept - WORKING_LAYERS, 0), config.num_hidden_layers))
 
     @torch.no_grad()

@@ -43,7 +43,7 @@ class TrainSettings:
     )
     max_tokens: int = setting(8192, "Longer examples lose whole final turns, and are counted.", ge=16)
     pack_tokens: int = setting(
-        8192, "Most tokens per forward pass, if memory allows. It changes dropout's draws, not the loss.", ge=1
+        8192, "Most tokens per forward pass; large models take fewer. It changes dropout's draws, not the loss.", ge=1
     )
 
 

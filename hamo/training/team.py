@@ -32,6 +32,11 @@ class Team:
             fully_shard(module, mesh=mesh)
         return model
 
+    def gathered_bytes(self, model: Any) -> int:
+        """What FSDP2 holds beside its shards: the embeddings, and two layers each with a buffer to receive it."""
+        parts = (model.model.embed_tokens, model.lm_head, *[model.model.layers[0]] * 4)
+        return int(self.sharded * sum(p.numel() * p.dtype.itemsize for part in parts for p in part.parameters()))
+
     def deal(self, needs: Sequence[int]) -> Iterator[tuple[int, bool, int]]:
         """This worker's packs: the number of each, whether it counts, and the greatest need among those beside it.
 

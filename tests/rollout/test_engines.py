@@ -239,3 +239,9 @@ def test_a_request_whose_history_cannot_be_made_fails_and_the_engine_goes_on(qwe
         patch.setattr(engine._cache, "claim", lambda *_: 1 / 0)
         asyncio.run(engine.generate(request))
     assert len(asyncio.run(engine.generate(request)).tokens) == 2
+
+
+def test_a_closed_engine_refuses_requests(qwen):
+    (engine := transformers_engine.TransformersEngine(Served(qwen, "transformers", 512))).close()
+    with pytest.raises(RuntimeError, match="shutdown"):
+        asyncio.run(engine.generate(Request((5, 6, 7), None, Decoding(0, 2), 0, ())))

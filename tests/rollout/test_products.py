@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import linear
 
-from hamo.rollout.products import BLOCK, FEW, attend_last, product
+from hamo.rollout.products import BLOCK, FEW, _fused, attend_last, product
 
 
 def with_gradients(function, *inputs):
@@ -28,6 +28,21 @@ def test_attention_and_its_gradients_equal_the_definition(queries, before, preci
     found = with_gradients(lambda *parts: attend_last(*parts, 0.25), *(each.to(precision) for each in inputs))
     for ours, expected in zip(found, with_gradients(plain_attention, *(each.double() for each in inputs)), strict=True):
         assert (ours - expected).norm() <= tolerance * (expected.norm() + 1)
+
+
+def test_large_scores_lose_nothing_to_bfloat16():
+    torch.manual_seed(0)
+    query, key, value = (torch.randn(1, heads, 2 * FEW, 16) for heads in (6, 2, 2))
+    inputs = [each.bfloat16() for each in (query + 8, key / 8 + 8, value)]
+    expected = plain_attention(*(each.double() for each in inputs))
+    assert (attend_last(*inputs, 0.25) - expected).norm() <= 5e-3 * expected.norm()
+
+
+@pytest.mark.parametrize("precision", [torch.float32, torch.float64])
+def test_the_route_for_gpus_equals_the_definition_on_a_cpu(precision):
+    torch.manual_seed(0)
+    inputs = [torch.randn(1, heads, n, 16, dtype=precision) for heads, n in [(6, 60), (2, 97), (2, 97)]]
+    torch.testing.assert_close(_fused(*inputs, 0.25), plain_attention(*inputs))
 
 
 @pytest.mark.parametrize("outputs", [3, 40])

@@ -7,7 +7,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from hamo.core.records import Segment
 from hamo.training import layers
-from hamo.training.loop import Trainer
+from hamo.training.loop import ADAPTER_BYTES, Trainer
 from hamo.training.packing import Pack
 from hamo.training.settings import PROJECTIONS, LoraSettings, TrainJob, TrainSettings
 
@@ -84,7 +84,8 @@ def test_short_of_memory_packs_shrink_and_then_only_some_layers_recompute(smollm
     trainer.backbone.model.embed_tokens.register_forward_hook(lambda _, given, __: rows.append(given[0].shape[1]))
     for layers_of_a_row in (100, 45, 20):
         model.zero_grad()
-        trainer._activation_bytes = layers_of_a_row * 40 * layers.kept_bytes(trainer.backbone)[0]
+        trainer._pack_bytes = layers_of_a_row * 40 * layers.kept_bytes(trainer.backbone)[0]
+        trainer._free_bytes = trainer._pack_bytes + ADAPTER_BYTES * model.num_parameters(only_trainable=True)
         trainer.backward(model, batch, replace(settings, loss="token"), 0)
         recomputing = sum(layer.gradient_checkpointing for layer in trainer.backbone.model.layers)
         results.append((recomputing, torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])))

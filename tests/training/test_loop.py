@@ -1,8 +1,10 @@
+import gc
 import json
 import math
 import random
 import subprocess
 import sys
+import weakref
 from dataclasses import fields, replace
 from itertools import pairwise
 from pathlib import Path
@@ -131,7 +133,7 @@ for sharded in (False, True):
     weight = trainer.backbone.model.layers[0].mlp.up_proj.weight
     assert sharded == (hasattr(weight, "to_local") and weight.to_local().numel() < weight.numel() / 2)
     for number, job in enumerate(jobs):
-        trainer._activation_bytes *= number != 2
+        trainer._free_bytes *= number != 2
         (made := folder / f"{sharded}-{number}").mkdir(exist_ok=True)
         trainer.train(job, made, snapshots=snapshots if number == 3 else None)
 torch.distributed.destroy_process_group()
@@ -183,13 +185,29 @@ def test_a_training_resumes_to_the_very_same_adapter(trainer, train, job, prefer
     assert snapshots.load() is None
 
 
-def test_recomputing_activations_changes_nothing(trainer, train, job, monkeypatch):
-    job = replace(job, lora=LoraSettings(dropout=0.1), train=replace(BRISK, pack_tokens=1))
+def test_free_memory_decides_on_recomputing_and_changes_nothing(trainer, train, job, monkeypatch):
+    job = replace(job, lora=LoraSettings(dropout=0.1))
     kept = train(job)
     assert not any(layer.gradient_checkpointing for layer in trainer.backbone.model.layers)
-    monkeypatch.setattr(trainer, "_activation_bytes", 0)
+    monkeypatch.setattr(trainer, "_free_bytes", 0)
     assert_close(train(job), kept)
     assert all(layer.gradient_checkpointing for layer in trainer.backbone.model.layers)
+
+
+def test_a_training_leaves_neither_its_adapter_nor_a_hook_behind(trainer, job, tmp_path):
+    held = []
+
+    def note(loss):
+        held.extend(weakref.ref(p) for p in trainer.backbone.parameters() if p.requires_grad)
+
+    trainer.train(job, tmp_path)  # a first one imports modules, and their frames hold it until a collection
+    gc.disable()
+    try:
+        trainer.train(job, tmp_path, note)
+        assert held and not any(parameter() is not None for parameter in held)
+    finally:
+        gc.enable()
+    assert not trainer.backbone.model.embed_tokens._forward_hooks
 
 
 def test_a_training_is_the_same_whatever_the_trainer_did_before(train, job):

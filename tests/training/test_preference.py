@@ -138,7 +138,7 @@ def test_a_reply_that_was_cut_off_is_not_scored_on_the_end_of_turn_that_closed_i
 
 def test_packing_and_recomputed_activations_change_nothing(trainer, job, tmp_path, monkeypatch):
     expected, _ = trained(trainer, job, tmp_path / "plain")
-    monkeypatch.setattr(trainer, "_activation_bytes", 0)
+    monkeypatch.setattr(trainer, "_free_bytes", 0)
     found, _ = trained(trainer, replace(job, train=replace(job.train, pack_tokens=1)), tmp_path / "lean")
     assert all(layer.gradient_checkpointing for layer in trainer.backbone.model.layers)
     assert_close(weights(found), weights(expected), 1e-5)

@@ -102,6 +102,8 @@ class TransformersEngine:
                 await asyncio.wrap_future(self._thread.submit(self._advance, running))
                 over: dict[_Job, Exception | None] = {job: None for job in running if job.finished}
             except Exception as error:
+                if not running:  # nothing could even start, as after `close`, and so nothing ever will
+                    running, self._waiting = self._waiting, []
                 over = dict.fromkeys(running, error)
             for job, failure in over.items():
                 running.remove(job)
