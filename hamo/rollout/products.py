@@ -56,9 +56,8 @@ def attend_last(query_1HQD: Tensor, key_1KTD: Tensor, value_1KTD: Tensor, scale:
         output = scaled_dot_product_attention(grouped, key_1KTD, value_1KTD, mask, scale=scale)
         return output.reshape(query_1HQD.shape)
     if query_1HQD.is_cpu:
-        # Large scores need float32, as they have in fused kernels. Unless its inputs are contiguous, oneDNN crawls.
-        keys, values = (part.squeeze(0).float().contiguous() for part in (key_1KTD, value_1KTD))
-        return _in_blocks(query_1HQD.squeeze(0).float() * scale, keys, values).unsqueeze(0).to(query_1HQD.dtype)
+        keys, values = (part.squeeze(0).contiguous() for part in (key_1KTD, value_1KTD))  # else oneDNN crawls
+        return _in_blocks(query_1HQD.squeeze(0), keys, values, scale).unsqueeze(0)
     return _fused(query_1HQD, key_1KTD, value_1KTD, scale)
 
 
@@ -75,18 +74,36 @@ def _future(like: Tensor, queries: int, length: int) -> Tensor:
     return like.new_full((queries, length), -torch.inf).triu_(length - queries + 1)
 
 
-def _in_blocks(query_HQD: Tensor, key_KTD: Tensor, value_KTD: Tensor) -> Tensor:
+class _Weights(torch.autograd.Function):
+    """The attention that the last B tokens pay to S keys, head after head. Scores are float32, as in fused kernels."""
+
+    @staticmethod
+    def forward(context: Any, query_RD: Tensor, key_SD: Tensor, future_BB: Tensor, scale: float) -> Tensor:
+        scores_RS, size = product(query_RD.float() * scale, key_SD.float()), len(future_BB)
+        scores_RS.view(-1, size, len(key_SD))[:, :, -size:] += future_BB
+        weights_RS = torch.softmax(scores_RS, -1, out=scores_RS).to(query_RD.dtype)
+        context.save_for_backward(query_RD, key_SD, weights_RS)
+        context.scale = scale
+        return weights_RS
+
+    @staticmethod
+    def backward(context: Any, gradient_RS: Tensor) -> tuple[Tensor | None, ...]:
+        query_RD, key_SD, weights_RS = context.saved_tensors
+        to_scores_RS = torch._softmax_backward_data(gradient_RS, weights_RS, -1, weights_RS.dtype)
+        to_query_RD, to_key_DS = product(to_scores_RS, key_SD.T), product(query_RD.T, to_scores_RS.T)
+        return to_query_RD * context.scale, to_key_DS.T * context.scale, None, None
+
+
+def _in_blocks(query_HQD: Tensor, key_KTD: Tensor, value_KTD: Tensor, scale: float) -> Tensor:
     """torch's fused kernel for CPUs runs at a fraction of a product's rate, and scores the future too."""
-    future_BB = _future(query_HQD, *[min(BLOCK, query_HQD.shape[1])] * 2)
-    outputs = []
+    future_BB, outputs = _future(query_HQD, BLOCK, BLOCK).float(), []
+    weigh: Any = _Weights.apply
     for query_GQD, key_TD, value_TD in zip(query_HQD.chunk(len(key_KTD)), key_KTD, value_KTD, strict=True):
         (group, queries, width), blocks = query_GQD.shape, []
         seen = len(key_TD) - queries
         for query_GBD in torch.split(query_GQD, BLOCK, dim=1):
             seen += (size := query_GBD.shape[1])
-            scores_RS = product(query_GBD.reshape(-1, width), key_TD[:seen])
-            # Hidden from autograd, which would copy the scores. Softmax gives the future no gradient anyway.
-            scores_RS.detach().view(group, size, seen)[:, :, -size:] += future_BB[:size, :size]
-            blocks.append(product(scores_RS.softmax(-1), value_TD[:seen].T).view(group, size, width))
+            weights_RS = weigh(query_GBD.reshape(-1, width), key_TD[:seen], future_BB[:size, :size], scale)
+            blocks.append(product(weights_RS, value_TD[:seen].T).view(group, size, width))
         outputs.append(torch.cat(blocks, dim=1))
     return torch.cat(outputs)

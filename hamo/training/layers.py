@@ -31,8 +31,8 @@ def kept_bytes(model: Any) -> tuple[int, int]:
     queries, keys = width * config.num_attention_heads, width * config.num_key_value_heads
     adapters = (each + 1) * (5 * hidden + queries + inner)  # their inputs after dropout, and its masks
     norms = 4 * (2 * hidden + queries + keys)
-    attention = 8 * (queries + keys) if on_cpu else 16 * queries if each == 4 else 4 * (queries + keys)
-    per_pair = 4 * config.num_attention_heads * on_cpu  # a GPU's kernel keeps no scores
+    attention = 2 * each * (queries + (keys if on_cpu or each == 2 else queries))
+    per_pair = each * config.num_attention_heads * on_cpu  # a GPU's kernel keeps no scores
     return adapters + norms + attention + each * 3 * inner + per_pair * BLOCK // 2, per_pair
 
 
