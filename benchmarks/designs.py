@@ -1,8 +1,8 @@
-"""The two designs that `study.py` sets against hamo. It starts this file with a pickled `Order`.
+"""The designs that `study.py` sets against hamo. It starts this file with a pickled `Order`.
 
-Both run hamo's method code on hamo's engine, and their TRL has hamo's routes for a CPU, so the design is all that
-differs. Both prepare task lists, openings and experts once for the whole study, as a paper's data files would. `peer`
-keeps cards and embeddings too.
+All run hamo's method code on hamo's engine. All prepare task lists, openings and experts once for the whole study, as
+a paper's data files would. `peer` keeps cards and embeddings too. `levelled` is `peer` with hamo's routes for a CPU
+put into its TRL.
 """
 
 import asyncio
@@ -32,7 +32,6 @@ from hamo.sweep.trial import Trial, walk
 from hamo.training.settings import TrainJob, TrainLog
 
 DATA = ("tasks", "opening", "expert")
-KEPT = {"usual": DATA, "peer": (*DATA, "ask", "embed")}
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,8 @@ class Design:
 
     def __init__(self, order: Order) -> None:
         self._usual, self._store = order.design == "usual", order.store
-        self._kept, self._keeper = KEPT[order.design], Executor(order.store, self)
+        self._kept, self._keeper = () if self._usual else ("ask", "embed"), Executor(order.store, self)
+        self._levelled = order.design == "levelled"
         self._served = order.trials[0].models.backbone
         self._stock = Stock(",".join(order.trials[0].arm.settings.scienceworld.environment().simplifications))
         self.worlds = [World(self._stock) for _ in range(order.episodes)]
@@ -110,7 +110,8 @@ class Design:
 
         if self._usual:
             vars(self).pop("_engine", None)
-        base = self._base or self._compute(lambda: trl_training.level(trl_training.load(job.backbone)))
+        prepare = trl_training.level if self._levelled else lambda model: model
+        base = self._base or self._compute(lambda: prepare(trl_training.load(job.backbone)))
         self._base = None if self._usual else base
         name, style = uuid.uuid4().hex, "defaults" if self._usual else "unpadded"
         log = self._compute(lambda: trl_training.train(base, job, store.folder(name), style))

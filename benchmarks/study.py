@@ -1,10 +1,11 @@
 """Runs one scaled-down `ablations` study in three ways on this machine's cores, and checks that the results agree.
 
-python benchmarks/study.py [--json] [--ways peer usual] [KEY=VALUE ...]
+python benchmarks/study.py [--json] [--ways peer levelled usual] [KEY=VALUE ...]
 
 `hamo` is `hamo run` on an empty store. `peer` is one process with a warm engine, warm simulators and a warm TRL
-model. `usual` is a process per trial. The seeds-only study is the reference arm alone: `hamo` runs it anew, and the
-others, whose trials are independent, run it first.
+model. `usual` is a process per trial. A fourth way, `levelled`, is `peer` without the handicaps that TRL has only on a
+CPU. The seeds-only study is the reference arm alone: `hamo` runs it anew, and the others, whose trials are
+independent, run it first.
 """
 
 import argparse
@@ -87,7 +88,7 @@ def run_design(design: str, site: Site, folder: Path) -> tuple[Run, Run]:
     (store := Store(folder / design)).prepare()
     cores, episodes = site.terms.hardware.cores, site.terms.resources.most_episodes(on_gpu=False)
     history = [done := Run(store)]
-    for trials in [site.trials] if design == "peer" else [[trial] for trial in site.trials]:
+    for trials in [[trial] for trial in site.trials] if design == "usual" else [site.trials]:
         order = Order(design, trials, store, cores, episodes, folder / "report")
         (folder / "order").write_bytes(pickle.dumps(order))
         started = time.monotonic()
@@ -154,7 +155,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--json", action="store_true", help="end with the figures on one line")
-    parser.add_argument("--ways", nargs="*", choices=["peer", "usual"], default=["peer", "usual"])
+    parser.add_argument("--ways", nargs="*", choices=["peer", "levelled", "usual"], default=["peer", "usual"])
     arguments = parser.parse_args()
     overrides = ["max_gpus=0", *arguments.overrides]
     settings = expand_study(str(HERE / "study.yaml"), overrides).arms[0].settings

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from peft import LoraConfig, get_peft_model, set_peft_model_state_dict
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -15,7 +15,7 @@ from hamo.core.keys import derive_seed
 from hamo.core.records import Backbone, Segment
 from hamo.rollout.probe import Probe
 from hamo.training.examples import batches, rate
-from hamo.training.layers import kept_bytes, streamline
+from hamo.training.layers import ADAPTER, kept_bytes, streamline
 from hamo.training.packing import Pack, pack
 from hamo.training.preference import dpo_loss, margin, pair
 from hamo.training.progress import capture, restore
@@ -209,5 +209,6 @@ def _trainable(model: Any) -> list[Tensor]:
 
 
 def _weights(model: Any) -> dict[str, Tensor]:
-    state = get_peft_model_state_dict(model, save_embedding_layers=False)
-    return {name: weight.detach().to("cpu", copy=True) for name, weight in state.items()}
+    """By the names in a PEFT folder. PEFT's own function takes as long as a small training."""
+    named = ((name, weight) for name, weight in model.named_parameters() if ".lora_" in name)
+    return {name.replace(f".{ADAPTER}", ""): weight.detach().to("cpu", copy=True) for name, weight in named}
