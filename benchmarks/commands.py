@@ -24,16 +24,18 @@ from rich.table import Table
 
 from hamo.envs.scienceworld import ScienceWorldSettings
 from hamo.rollout.world import World
+from hamo.steps.builtin import Evaluate
 from hamo.store.store import Store
+from hamo.sweep.folders import STORE
 
 KINDS = ("boil", "find-plant", "use-thermometer", "test-conductivity", "lifespan-longest-lived")
 
 
 def make_store(folder: Path, steps: int) -> None:
-    (store := Store(folder / "_store")).prepare()
+    (store := Store(folder / STORE)).prepare()
     rng = random.Random(0)
     for _ in range(steps):
-        store.put("evaluate", rng.randbytes(32).hex(), rng.randbytes(10_000))
+        store.put(Evaluate.kind, rng.randbytes(32).hex(), rng.randbytes(10_000))
 
 
 def make_recordings(file: Path, count: int) -> None:
@@ -60,7 +62,7 @@ def commands(scale: int, folder: Path) -> Iterator[tuple[str, str]]:
     yield "doctor smoke", "doctor smoke"
     yield "data fetch smoke, all present", "data fetch smoke"
     yield "plan ablations, 3 seeds", f"plan ablations seeds={3 * scale}"
-    yield "run, 8 trials that share their episodes", shared
+    yield "run, 8 trials of base", shared
     yield "the same run, finished", shared
     yield "status, 20 trials", "status large --out study"
     yield "report, 20 trials and 9,600 episodes", "report large --out study"

@@ -209,6 +209,6 @@ def _trainable(model: Any) -> list[Tensor]:
 
 
 def _weights(model: Any) -> dict[str, Tensor]:
-    """By the names in a PEFT folder. PEFT's own function takes as long as a small training."""
+    """By the names in a PEFT folder. PEFT's own function is slow, and a training needs this up to three times."""
     named = ((name, weight) for name, weight in model.named_parameters() if ".lora_" in name)
     return {name.replace(f".{ADAPTER}", ""): weight.detach().to("cpu", copy=True) for name, weight in named}
