@@ -1,5 +1,7 @@
 """Matrix products and attention, each by the fastest route that torch has on the device."""
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -68,6 +70,27 @@ def _fused(query_1HQD: Tensor, key_1KTD: Tensor, value_1KTD: Tensor, scale: floa
         key_1KTD, value_1KTD = (part.repeat_interleave(group, dim=1) for part in (key_1KTD, value_1KTD))
     mask = causal_lower_right(query_1HQD.shape[2], key_1KTD.shape[2])
     return scaled_dot_product_attention(query_1HQD, key_1KTD, value_1KTD, mask, scale=scale, enable_gqa=grouped)
+
+
+def has_flash(like_D: Tensor) -> bool:
+    """Whether FlashAttention takes heads of this kind."""
+    fits = like_D.is_cuda and like_D.dtype == torch.bfloat16 and like_D.shape[-1] in range(8, 257, 8)
+    return fits and torch.cuda.get_device_capability(like_D.device) >= (8, 0)
+
+
+class Flash:
+    """`attend_last` for many sequences in one kernel. Each has so many queries and keys, one after another in a row."""
+
+    def __init__(self, queries: Sequence[int], keys: Sequence[int], device: torch.device) -> None:
+        starts = torch.tensor([[0, *accumulate(each)] for each in (queries, keys)], dtype=torch.int32, device=device)
+        self._layout = (*starts, max(queries), max(keys))
+
+    def __call__(self, query_1HQD: Tensor, key_1KTD: Tensor, value_1KTD: Tensor, scale: float) -> Tensor:
+        parts = (part[0].transpose(0, 1) for part in (query_1HQD, key_1KTD, value_1KTD))
+        output_QHD, *_ = torch.ops.aten._flash_attention_forward(
+            *parts, *self._layout, dropout_p=0.0, is_causal=True, return_debug_mask=False, scale=scale
+        )
+        return output_QHD.transpose(0, 1)[None]
 
 
 def _future(like: Tensor, queries: int, length: int) -> Tensor:

@@ -4,12 +4,14 @@ from torch.nn.functional import linear
 
 from hamo.rollout.products import BLOCK, FEW, _fused, attend_last, product
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
 
 def with_gradients(function, *inputs):
     inputs = [each.detach().requires_grad_() for each in inputs]
     output = function(*inputs)
     weights = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
-    return [output, *torch.autograd.grad(output, inputs, weights.to(output.dtype))]
+    return [output, *torch.autograd.grad(output, inputs, weights.to(output))]
 
 
 def plain_attention(query, key, value):
@@ -25,9 +27,9 @@ def test_attention_and_its_gradients_equal_the_definition(queries, before, preci
     torch.manual_seed(0)
     # Laid out as a model hands them over: heads are not the outer dimension.
     inputs = [torch.randn(1, n, heads, 16).transpose(1, 2) for n, heads in [(queries, 6), *[(before + queries, 2)] * 2]]
-    found = with_gradients(lambda *parts: attend_last(*parts, 0.25), *(each.to(precision) for each in inputs))
+    found = with_gradients(lambda *parts: attend_last(*parts, 0.25), *(each.to(DEVICE, precision) for each in inputs))
     for ours, expected in zip(found, with_gradients(plain_attention, *(each.double() for each in inputs)), strict=True):
-        assert (ours - expected).norm() <= tolerance * (expected.norm() + 1)
+        assert (ours.cpu() - expected).norm() <= tolerance * (expected.norm() + 1)
 
 
 def test_large_scores_lose_nothing_to_bfloat16():
@@ -35,7 +37,8 @@ def test_large_scores_lose_nothing_to_bfloat16():
     query, key, value = (torch.randn(1, heads, 2 * FEW, 16) for heads in (6, 2, 2))
     inputs = [each.bfloat16() for each in (query + 8, key / 8 + 8, value)]
     expected = plain_attention(*(each.double() for each in inputs))
-    assert (attend_last(*inputs, 0.25) - expected).norm() <= 5e-3 * expected.norm()
+    found = attend_last(*(each.to(DEVICE) for each in inputs), 0.25).cpu()
+    assert (found - expected).norm() <= 5e-3 * expected.norm()
 
 
 @pytest.mark.parametrize("precision", [torch.float32, torch.float64])

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from hamo.core.records import Adapter
-from hamo.rollout.backbone import shared_length
+from hamo.rollout.backbone import Attend, shared_length
+from hamo.rollout.products import Flash, attend_last, has_flash
 
 GROWTH = 256  # tokens
+WIDE = torch.complex128  # `cat` moves strided tensors element by element, so they are viewed as the widest type
 
 
 @dataclass(eq=False)
@@ -32,6 +34,45 @@ class History:
             grown = self.buffer_L2KTD.new_empty(layers, pair, heads, length + GROWTH, width)
             grown[:, :, :, : len(self.tokens)] = self.buffer_L2KTD[:, :, :, : len(self.tokens)]
             self.buffer_L2KTD = grown
+
+
+def attention(histories: Sequence[History], sizes: Sequence[int]) -> Attend:
+    """For one pass over so many new tokens of each history. It leaves their keys and values in the buffers."""
+    for history, size in zip(histories, sizes, strict=True):
+        history.reserve(len(history.tokens) + size)
+    buffers = [h.buffer_L2KTD[:, :, :, : len(h.tokens) + size] for h, size in zip(histories, sizes, strict=True)]
+    return (_together if has_flash(buffers[0]) else _in_turn)(buffers, list(sizes))
+
+
+def _in_turn(buffers: list[Tensor], sizes: list[int]) -> Attend:
+    def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        outputs, queries, news = [], torch.split(query, sizes, 2), torch.split(torch.cat([key, value]), sizes, 2)
+        for buffer_L2KTD, query_1HQD, new_2KQD in zip(buffers, queries, news, strict=True):
+            kept_2KTD = buffer_L2KTD[layer]
+            kept_2KTD[:, :, -new_2KQD.shape[2] :] = new_2KQD
+            outputs.append(attend_last(query_1HQD, kept_2KTD[:1], kept_2KTD[1:], scale))
+        return torch.cat(outputs, dim=2)
+
+    return attend
+
+
+def _together(buffers: list[Tensor], sizes: list[int]) -> Attend:
+    """A GPU copies a layer of every history into one row in far less time than it takes to start kernels for each."""
+    layers, pair, heads, _, width = buffers[0].shape
+    new_L2KQD = buffers[0].new_empty(layers, pair, heads, sum(sizes), width)
+    news, flash = torch.split(new_L2KQD, sizes, 3), Flash(sizes, [each.shape[3] for each in buffers], new_L2KQD.device)
+    parts = (part for each, new in zip(buffers, news, strict=True) for part in (each[:, :, :, : -new.shape[3]], new))
+    rows = list(zip(*(part.view(WIDE).unbind() for part in parts), strict=True))
+
+    def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        torch.cat([key, value], out=new_L2KQD[layer])
+        if layer == layers - 1:
+            for buffer_L2KTD, new in zip(buffers, news, strict=True):
+                buffer_L2KTD[:, :, :, -new.shape[3] :] = new
+        row_2KTD = torch.cat(rows[layer], dim=2).view(key.dtype)
+        return flash(query, row_2KTD[:1], row_2KTD[1:], scale)
+
+    return attend
 
 
 class KVCache:

@@ -18,9 +18,9 @@ from torch import Tensor
 from hamo.core.records import Adapter, Completion, Decoding, Request, Served
 from hamo.rollout.backbone import load_backbone, shared_length
 from hamo.rollout.engines.drafts import Drafter
-from hamo.rollout.engines.kv_cache import History, KVCache
+from hamo.rollout.engines.kv_cache import History, KVCache, attention
 from hamo.rollout.engines.lora import LoraRouter
-from hamo.rollout.products import attend_last, onednn, onednn_is_faster
+from hamo.rollout.products import onednn, onednn_is_faster
 
 PASS_TOKENS = 1024  # new requests join a pass until it is this long
 SHORT_PASS = 32  # tokens
@@ -154,20 +154,8 @@ class TransformersEngine:
         device = self._model.device
         spans = [slice(a, b) for a, b in pairwise([0, *accumulate(map(len, pieces))])]
         places = [range(len(h.tokens), len(h.tokens) + len(p)) for h, p in zip(histories, pieces, strict=True)]
-        for history, place in zip(histories, places, strict=True):
-            history.reserve(place.stop)
         runs = [(a, [*group]) for a, group in groupby(range(len(spans)), lambda i: histories[i].adapter)]
         self._lora.route([(a, slice(spans[run[0]].start, spans[run[-1]].stop)) for a, run in runs if a])
-
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-            new_2KTD = torch.cat([key, value])
-            outputs = []
-            for history, span, place in zip(histories, spans, places, strict=True):
-                kept_2KTD = history.buffer_L2KTD[layer, :, :, : place.stop]
-                kept_2KTD[:, :, place.start :] = new_2KTD[:, :, span]
-                outputs.append(attend_last(query[:, :, span], kept_2KTD[:1], kept_2KTD[1:], scale))
-            return torch.cat(outputs, dim=2)
-
         kept = [at for span, last in zip(spans, wanted, strict=True) for at in range(span.stop - last, span.stop)]
         # A short pass mostly waits for memory, so it leaves a core to the simulators.
         if (threads := max(1, self._cores - (spans[-1].stop < SHORT_PASS))) != torch.get_num_threads():
@@ -177,7 +165,7 @@ class TransformersEngine:
             position_ids=torch.tensor([[position for place in places for position in place]], device=device),
             logits_to_keep=torch.tensor(kept, device=device),
             use_cache=False,
-            attend=attend,
+            attend=attention(histories, list(map(len, pieces))),
         )
         for history, piece in zip(histories, pieces, strict=True):
             history.tokens += piece
