@@ -8,12 +8,18 @@ from typing import Any
 
 # Metadata for a dataclass field that cannot change a result, such as a path.
 UNKEYED = {"keyed": False}
+# Metadata for a field that counts only when it is not at its default, so that keys from before it stay valid.
+OPTIONAL = {"optional": True}
+
+
+def _keyed(field: "dataclasses.Field[Any]", value: object) -> bool:
+    return field.metadata.get("keyed", True) and not ("optional" in field.metadata and value == field.default)
 
 
 def _fields(value: Any) -> dict[str, Any]:
     if not dataclasses.is_dataclass(value):
         raise TypeError(f"{type(value).__name__} has no stable encoding, so it cannot be part of a key")
-    keyed = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.metadata.get("keyed", True)}
+    keyed = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if _keyed(f, getattr(value, f.name))}
     return {type(value).__name__: keyed}
 
 

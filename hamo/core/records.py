@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
-from hamo.core.keys import UNKEYED
+from hamo.core.keys import OPTIONAL, UNKEYED
 
 Split = Literal["train", "dev", "test"]
 ScoringRule = Literal["best", "final", "last_nonnegative"]
@@ -185,6 +185,7 @@ class Decoding:
     max_tokens: int
     top_p: float = 1.0
     top_k: int = 0  # 0 keeps every token
+    schema: str | None = field(default=None, metadata=OPTIONAL)  # a JSON schema that the reply is held to
 
 
 @dataclass(frozen=True)
@@ -225,10 +226,14 @@ class Reply:
 
 @dataclass(frozen=True)
 class Move:
-    """What an agent did with a turn. Without an action, it spent the turn on itself."""
+    """What an agent did with a turn. Without an action, it spent the turn on itself.
+
+    `unusable` counts the turn's replies that its harness could make nothing of.
+    """
 
     reply: Reply
     action: str | None
+    unusable: int = field(default=0, metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)

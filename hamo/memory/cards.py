@@ -26,7 +26,9 @@ CARD_FIELDS = ("task", "outline", "observation")
 @dataclass(frozen=True)
 class CardSettings:
     outline: Literal["llm", "actions"] = setting("llm", "Have a model write the outline, or list the raw actions.")
-    model: str | None = setting(None, "Writes outlines. The default is the reference arm's frozen backbone.")
+    model: str | None = setting(
+        None, "Writes outlines. The default is `roles.distiller`, where `backbone` is the reference arm's."
+    )
     rules: str = setting(DISTILLER_RULES, "That model's system message.")
     prompt: str = setting(
         DISTILLER_PROMPT,

@@ -16,8 +16,11 @@ class Base:
     """The backbone, with no training and no memory."""
 
     roles: tuple[Role, ...] = ()
-    trains = False
+    sections: tuple[str, ...] = ()
     at_once = False
+
+    def trains(self, settings: Settings) -> bool:
+        return False
 
     def check(self, settings: Settings) -> None:
         pass
@@ -38,9 +41,12 @@ class Base:
 class HarnessOnly:
     """The frozen backbone with HaMo's memory."""
 
-    roles: tuple[Role, ...] = ("distiller", "embedder")
-    trains = False
+    roles: tuple[Role, ...] = ("cards", "embedder")
+    sections: tuple[str, ...] = ()
     at_once = False
+
+    def trains(self, settings: Settings) -> bool:
+        return False
 
     def check(self, settings: Settings) -> None:
         pass
@@ -64,8 +70,11 @@ class ModelOnly:
     """One adapter, trained on all of each stage in turn, with no cards and no replay."""
 
     roles: tuple[Role, ...] = ()
-    trains = True
+    sections: tuple[str, ...] = ()
     at_once = False
+
+    def trains(self, settings: Settings) -> bool:
+        return True
 
     def check(self, settings: Settings) -> None:
         pass

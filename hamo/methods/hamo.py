@@ -23,9 +23,12 @@ class HamoState:
 
 
 class Hamo:
-    roles: tuple[Role, ...] = ("distiller", "embedder")
-    trains = True
+    roles: tuple[Role, ...] = ("cards", "embedder")
+    sections: tuple[str, ...] = ()
     at_once = False
+
+    def trains(self, settings: Settings) -> bool:
+        return True
 
     def check(self, settings: Settings) -> None:
         pass

@@ -10,7 +10,7 @@ from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
 State = TypeVar("State")
-Role = Literal["distiller", "embedder"]
+Role = Literal["cards", "embedder", "distiller", "optimizer", "judge", "teacher", "controller"]
 
 
 class Method(Protocol[State]):
@@ -18,10 +18,13 @@ class Method(Protocol[State]):
 
     @property
     def roles(self) -> tuple[Role, ...]:
-        """The models that it needs besides the backbone."""
+        """The models that it needs besides the backbone. `cards` is the distiller of strategy cards."""
 
     @property
-    def trains(self) -> bool:
+    def sections(self) -> tuple[str, ...]:
+        """Those of `hamo.steps.sections` that it reads."""
+
+    def trains(self, settings: Settings) -> bool:
         """Whether its stages train an adapter."""
 
     @property

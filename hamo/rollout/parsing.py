@@ -25,12 +25,16 @@ def verbs_of(actions: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({_verb(action) for action in actions}))
 
 
+def without_thoughts(reply: str) -> str:
+    return _THOUGHTS.sub("", reply)
+
+
 def parse_action(reply: str, verbs: Sequence[str]) -> str:
     """The marked action if there is one, else the first line, quotation or sentence that starts with a verb.
 
     Failing that it is the first line, which the environment will judge. A bare action is returned as it is.
     """
-    text = _FENCE.sub("", _THOUGHTS.sub("", reply))
+    text = _FENCE.sub("", without_thoughts(reply))
     marks = (found for pattern in (_TAGGED, _JSON_FIELD, _LABELLED) for found in pattern.finditer(text))
     marked = [found[1] for found in marks if not _IN_ARGUMENT.search(text, 0, found.start())]
     lines = text.splitlines()

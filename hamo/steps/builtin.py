@@ -162,6 +162,21 @@ class Evaluate(Step[list[Episode]]):
         return play_cost([episode.usage for episode in output], sum(len(episode.turns) for episode in output))
 
 
+@dataclass(frozen=True)
+class Practise(Step[Episode]):
+    """An episode that learning waits for, stored with its text but without its tokens."""
+
+    kind, version, output = "practise", 1, Episode
+    transient = True
+    rollout: Rollout
+
+    async def compute(self, compute: Compute, store: Store) -> Episode:
+        return replace(await compute.play(self.rollout, urgent=True), segments=())
+
+    def cost(self, output: Episode) -> Mapping[str, int]:
+        return play_cost([output.usage], len(output.turns))
+
+
 def play_cost(episodes: list[Usage], turns: int) -> dict[str, int]:
     return {**_token_cost(episodes), "episodes": len(episodes), "turns": turns}
 

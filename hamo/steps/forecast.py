@@ -45,7 +45,7 @@ class Size:
 class Job:
     """It is done once its trial has learned `stage`, or for an evaluation, has a score for `domain` there."""
 
-    kind: Literal["cards", "train", "explore", "evaluate"]
+    kind: Literal["cards", "train", "explore", "consult", "evaluate"]
     key: str
     stage: int
     domain: str
@@ -92,6 +92,7 @@ class Forecast:
         self._seed = seed
         self._machine = settings.running(on_gpu)
         self.experts = self.memory = ""  # stand for this stage's trajectories and the cards so far, among inputs
+        self.turn = (0.0, 0.0)  # tokens that the method's agent encodes and generates each turn, beyond a chat agent's
         self._adapter = ""
         self._parts: Counter[str] = Counter()
 
@@ -152,8 +153,19 @@ class Forecast:
         cost = {"tokens_trained": tokens * updates / batches, "updates": updates}
         self.jobs.append(Job("train", self._adapter, self.stage, self.domain, settings.model, cost))
 
-    def explore(self, *inputs: object) -> None:
-        size = replace(size_of(self.settings, self.domain, "train"), tasks=self.tasks)
+    def consult(self, calls: float, prompt: float, reply: float, *inputs: object) -> None:
+        """Questions to roles, with the tokens of each. They are priced as the backbone's."""
+        settings = self.settings
+        self._adapter = fingerprint(self._adapter, self.experts, self._seed, settings.model, settings.roles, inputs)
+        generated = calls * min(reply, settings.roles.max_tokens)
+        cost = {"tokens_encoded": calls * prompt, "tokens_generated": generated}
+        self.jobs.append(Job("consult", self._adapter, self.stage, self.domain, settings.model, cost))
+
+    def practise(self, episodes: float, *inputs: object) -> None:
+        self.explore(self.experts, self._seed, self.settings.model, self._machine, inputs, episodes=episodes)
+
+    def explore(self, *inputs: object, episodes: float | None = None) -> None:
+        size = replace(size_of(self.settings, self.domain, "train"), tasks=self.tasks if episodes is None else episodes)
         limits = self.settings.eval.max_turns, self.settings.eval.max_tokens
         self._adapter = fingerprint(self._adapter, limits, inputs)
         self.jobs.append(Job("explore", self._adapter, self.stage, self.domain, self.settings.model, self._play(size)))
@@ -180,6 +192,7 @@ class Forecast:
         turns = (min(size.turns, limits.max_turns) + limits.max_turns) / 2
         reply = min(size.action + 1 if self._adapter else REPLY, limits.max_tokens)
         encoded = self._opening(size, cards) + (turns - 1) * (size.observation + 2 * FRAME)
+        encoded, reply = encoded + turns * self.turn[0], reply + self.turn[1]
         each = {"episodes": 1, "tokens_encoded": encoded, "tokens_generated": turns * reply}
         return {name: size.tasks * amount for name, amount in each.items()}
 

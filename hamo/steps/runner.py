@@ -75,31 +75,33 @@ class Runner:
 
     async def run(self, steps: Sequence[Step[T]]) -> list[T]:
         keys = [step.key for step in steps]
-        unseen = [(step.kind, key) for key, step in zip(keys, steps, strict=True) if key not in self._memory(step)]
+        passing: dict[str, Any] = {}
+
+        def memory(step: Step[T]) -> dict[str, Any]:
+            return passing if step.transient else self._bulky if step.bulky else self._outputs
+
+        def accept(key: str, step: Step[T], content: bytes) -> None:
+            if key not in (outputs := memory(step)):
+                outputs[key] = step.decode(content)
+            if key not in self.used:
+                self.used[key] = step.kind
+                if cost := step.cost(outputs[key]):
+                    self.costs[key] = cost
+
+        unseen = [(step.kind, key) for key, step in zip(keys, steps, strict=True) if key not in memory(step)]
         stored = dict(zip(unseen, await asyncio.to_thread(self.store.get_all, unseen), strict=True)) if unseen else {}
         missing: dict[str, Step[T]] = {}
         for key, step in zip(keys, steps, strict=True):
-            if key in self._memory(step):
-                self._accept(key, step, b"")
+            if key in memory(step):
+                accept(key, step, b"")
             elif (content := stored[step.kind, key]) is None:
                 missing[key] = step
             else:
-                self._accept(key, step, content)
+                accept(key, step, content)
         if missing:
             if self._provider is None:
                 raise NotStored(f"A step of the kind {next(iter(missing.values())).kind!r} is not computed yet.")
             contents = await self._provider(list(missing.values()))
             for (key, step), content in zip(missing.items(), contents, strict=True):
-                self._accept(key, step, content)
-        return [self._memory(step)[key] for key, step in zip(keys, steps, strict=True)]
-
-    def _memory(self, step: Step[Any]) -> dict[str, Any]:
-        return self._bulky if step.bulky else self._outputs
-
-    def _accept(self, key: str, step: Step[Any], content: bytes) -> None:
-        if key not in (memory := self._memory(step)):
-            memory[key] = step.decode(content)
-        if key not in self.used:
-            self.used[key] = step.kind
-            if cost := step.cost(memory[key]):
-                self.costs[key] = cost
+                accept(key, step, content)
+        return [memory(step)[key] for key, step in zip(keys, steps, strict=True)]

@@ -16,6 +16,11 @@ from hamo.memory.anchors import AnchorSettings
 from hamo.memory.cards import CardSettings
 from hamo.memory.replay import ReplaySettings
 from hamo.memory.retrieval import RetrievalSettings
+from hamo.steps.sections.evoharness import EvoHarnessSettings
+from hamo.steps.sections.grpo import GrpoSettings
+from hamo.steps.sections.hcl import HclSettings
+from hamo.steps.sections.memoharness import MemoHarnessSettings
+from hamo.steps.sections.roles import RoleSettings
 from hamo.training.settings import LoraSettings, Schedule, TrainSettings
 
 DomainName = Literal["scienceworld", "alfworld", "webshop"]
@@ -112,7 +117,11 @@ class EtoSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    method: str = setting("hamo", "`hamo`, `base`, `harness_only`, `model_only`, `agent_tuning`, `eto` or `joint`.")
+    method: str = setting(
+        "hamo",
+        "`hamo`, `base`, `harness_only`, `model_only`, `agent_tuning`, `eto`, `joint`, `grpo`, `hcl`, "
+        "`evoharness` or `memoharness`.",
+    )
     model: str = setting("Qwen/Qwen3-8B", "The backbone: a Hugging Face name or a folder.", min_length=1)
     engine: Literal["auto"] | EngineKind = setting("auto", "`auto` is vLLM on GPUs and transformers without.")
     precision: Literal["auto"] | Precision = setting("auto", "`auto` is bfloat16 on GPUs and float32 without.")
@@ -143,6 +152,11 @@ class Settings:
     train: TrainSettings = field(default_factory=TrainSettings)
     agent_tuning: AgentTuningSettings = field(default_factory=AgentTuningSettings)
     eto: EtoSettings = field(default_factory=EtoSettings)
+    roles: RoleSettings = field(default_factory=RoleSettings)
+    hcl: HclSettings = field(default_factory=HclSettings)
+    evoharness: EvoHarnessSettings = field(default_factory=EvoHarnessSettings)
+    grpo: GrpoSettings = field(default_factory=GrpoSettings)
+    memoharness: MemoHarnessSettings = field(default_factory=MemoHarnessSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)
 
     def domain(self, name: str) -> EnvironmentSettings:

@@ -62,6 +62,7 @@ class Step(ABC, Generic[T]):
     version: ClassVar[int]
     output: ClassVar[Any]
     bulky: ClassVar[bool] = False  # its outputs would fill the memory if all trials' were kept
+    transient: ClassVar[bool] = False  # even one trial's would
 
     @abstractmethod
     async def compute(self, compute: Compute, store: Store) -> T: ...

@@ -2,14 +2,14 @@
 
 import base64
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from hamo.core.errors import MethodError
-from hamo.core.keys import derive_seed
+from hamo.core.keys import OPTIONAL, derive_seed
 from hamo.core.protocols import Agent
 from hamo.core.records import (
     Adapter,
@@ -26,21 +26,32 @@ from hamo.core.records import (
 from hamo.memory.cards import Card, list_actions, outline_request
 from hamo.memory.retrieval import Memory, Vectors
 from hamo.rollout.episode import Rollout
-from hamo.steps.builtin import Answer, Ask, Embed, Evaluate, Expert, Open, Train
+from hamo.rollout.shapes import read_json, schema_of
+from hamo.steps.builtin import Answer, Ask, Embed, Evaluate, Expert, Open, Practise, Train
+from hamo.steps.journal import Journal
 from hamo.steps.recorded import recorded_experts
 from hamo.steps.runner import Runner
 from hamo.steps.settings import Settings
+
+T = TypeVar("T")
 
 CHUNK = 16  # episodes per stored evaluation step
 
 
 @dataclass(frozen=True)
 class Models:
-    """An arm's models, found on disk. A role that its method does not use is None."""
+    """An arm's models, found on disk. The `distiller` of cards and the `embedder` are None if it needs none.
+
+    `roles` has those other roles of its method that the backbone does not play.
+    """
 
     backbone: Served
     distiller: Served | None = None
     embedder: Checkpoint | None = None
+    roles: tuple[tuple[str, Served], ...] = field(default=(), metadata=OPTIONAL)
+
+    def playing(self, role: str) -> Served:
+        return dict(self.roles).get(role, self.backbone)
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,10 @@ class Steps:
     replicate: int
     stage: int
     notes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def journal(self) -> Journal:
+        return Journal(self.notes)
 
     def seed(self, purpose: str) -> int:
         """A seed for learning. It never depends on the arm, so arms share their luck."""
@@ -129,6 +144,39 @@ class Steps:
         }
         return Adapter(trained.digest, str(self.runner.store.folder(trained.digest)))
 
+    async def consult(
+        self,
+        role: str,
+        question: Dialogue,
+        shape: type[T],
+        seed: int,
+        temperature: float = 0,
+        sound: Callable[[T], object] = lambda _: True,
+    ) -> T | None:
+        """A role's reply as a `shape`. None, and counted, if it has another shape or is not `sound`."""
+        decoding = Decoding(temperature, self.settings.roles.max_tokens, schema=schema_of(shape))
+        [answer] = await self.runner.run([Ask(self.models.playing(role), question, decoding, seed)])
+        value = read_json(answer.reply.text, shape) if answer else None
+        usable = value is not None and bool(sound(value))
+        self.journal.count(role, 1, unusable=not usable)
+        return value if usable else None
+
+    async def practise(
+        self,
+        domain: str,
+        plays: Sequence[tuple[Task, Agent, int]],
+        decoding: Decoding,
+        max_turns: int | None = None,
+        role: str = "agent",
+    ) -> list[Episode]:
+        """An episode for each task, agent and seed, for learning. Each is stored by itself, and so played once."""
+        environment, turns = self.settings.domain(domain).environment(), max_turns or self.settings.eval.max_turns
+        model = self.models.playing(role)
+        rollouts = (Rollout(environment, task, agent, model, decoding, turns, seed) for task, agent, seed in plays)
+        episodes = await self.runner.run([Practise(rollout) for rollout in rollouts])
+        self.journal.count_turns(role, episodes)
+        return episodes
+
     async def evaluate(self, domain: str, tasks: Sequence[Task], agents: Sequence[Agent]) -> list[list[Episode]]:
         """Each task's agent plays it once per repeat. Seeds leave out the stage, so an unchanged agent is not rerun."""
         environment, settings = self.settings.domain(domain).environment(), self.settings.eval
@@ -158,7 +206,7 @@ class Steps:
 
     async def _outlines(self, trajectories: Sequence[Trajectory], answer_chars: int) -> list[Answer]:
         """A trajectory too long for the distiller is shown again with shorter answers. No action is left out."""
-        assert self.models.distiller is not None, "the method must list the distiller among its roles"
+        assert self.models.distiller is not None, "the method must list `cards` among its roles"
         cards = replace(self.settings.cards, answer_chars=answer_chars)
         decoding = Decoding(cards.temperature, cards.max_tokens)
         answers = await self.runner.run(

@@ -42,7 +42,10 @@ class Requirements:
         sections = {trial.arm.settings.domain(name) for trial in trials for name in trial.arm.settings.stream}
         models: set[Checkpoint | None] = set()
         for roles in {trial.models for trial in trials}:
-            models |= {roles.embedder, *(s.backbone.checkpoint for s in (roles.backbone, roles.distiller) if s)}
+            models |= {
+                roles.embedder,
+                *(s.backbone.checkpoint for s in (roles.backbone, roles.distiller, *dict(roles.roles).values()) if s),
+            }
         environments = {section.environment(): section.kinds() for section in sections}
         return cls(store.root, environments, list(filter(None, models)), dict(versions()), gpu_bytes)
 

@@ -27,7 +27,13 @@ from hamo.sweep.rates import LARGEST_ON_CPU, Rates, parameters
 from hamo.sweep.study import Study, expand_study
 
 NODE = 8  # GPUs, where neither this machine nor the sweep tells
-KINDS = {"cards": "card sets", "train": "trainings", "explore": "explorations", "evaluate": "evaluations"}
+KINDS = {
+    "cards": "card sets",
+    "train": "trainings",
+    "explore": "explorations",
+    "consult": "consultations",
+    "evaluate": "evaluations",
+}
 LIMITS = (
     "Simulators and embedding are not counted. Stored work is known by its settings, so changed data files add to it."
 )

@@ -9,6 +9,7 @@ from hamo.methods import METHODS
 from hamo.rollout.renderer import load_renderer
 from hamo.runtime.layout import engine_gpus, training_shards
 from hamo.runtime.resources import Hardware
+from hamo.steps.sections.roles import BACKBONE
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Models
 from hamo.store.store import Store
@@ -60,11 +61,12 @@ def model_names(settings: Settings) -> dict[str, str]:
     """The models that an arm loads, by the setting that names each."""
     roles = METHODS[settings.method].roles
     names = {"model": settings.model}
-    if "distiller" in roles and settings.cards.outline == "llm":
+    if "cards" in roles and settings.cards.outline == "llm":
         names["cards.model"] = settings.cards.model or settings.model
     if "embedder" in roles:
         names["retrieval.embedder"] = settings.retrieval.embedder
-    return names
+    cast = {f"roles.{role}": getattr(settings.roles, role, None) for role in roles}
+    return names | {setting: name for setting, name in cast.items() if name not in (None, BACKBONE)}
 
 
 def check_engine(engine: EngineKind) -> None:
@@ -85,7 +87,7 @@ def find_models(settings: Settings, hardware: Hardware, checkpoints: Checkpoints
             raise InputError(f"{reply_setting} leaves no room for a prompt in a context of {context} tokens. Lower it.")
         model = Served(Backbone(found[setting], precision), engine, context, max_rank)
         engine_gpus(model, hardware)
-        if setting == "model" and METHODS[settings.method].trains:
+        if setting == "model" and METHODS[settings.method].trains(settings):
             training_shards(model.backbone, hardware)
         return model
 
@@ -95,4 +97,9 @@ def find_models(settings: Settings, hardware: Hardware, checkpoints: Checkpoints
         if "cards.model" in found
         else None,
         embedder=found.get("retrieval.embedder"),
+        roles=tuple(
+            (setting.removeprefix("roles."), served(setting, "roles.max_tokens", settings.roles.max_tokens))
+            for setting in found
+            if setting.startswith("roles.")
+        ),
     )

@@ -8,11 +8,14 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 
 from hamo.analysis.archive import STARTED, ArmRecord, StudyRecord
 from hamo.analysis.results import Arm, show
 from hamo.core.keys import fingerprint
+from hamo.methods import METHODS
 from hamo.runtime.resources import Hardware
+from hamo.steps.settings import Settings
 from hamo.steps.steps import Models
 from hamo.store.places import digest_of
 from hamo.store.store import Store
@@ -42,7 +45,7 @@ def describe_study(
     for plain, arm in zip(written.arms, ready.arms, strict=True):
         models = find_models(arm.settings, hardware, checkpoints, max_rank)
         served = models.backbone
-        settings = asdict(arm.settings) | {
+        settings = _relevant(arm.settings) | {
             "engine": served.engine,
             "precision": served.backbone.precision,
             "context": served.context,
@@ -79,6 +82,15 @@ def describe_study(
     records = tuple(record for *_, record in arms)
     extras = ready.claims, ready.settings.margin, ready.settings.paper, tuple(remarks), provenance
     return StudyRecord(ready.name, ready.reference, ready.seeds, records, *extras), trials
+
+
+def _relevant(settings: Settings) -> dict[str, Any]:
+    """Without other methods' sections, so that a change to those leaves this arm's files and W&B runs alone."""
+    method = METHODS[settings.method]
+    foreign = {section for other in METHODS.values() for section in other.sections} - set(method.sections)
+    if not any(hasattr(settings.roles, role) for role in method.roles):
+        foreign.add("roles")
+    return {name: value for name, value in asdict(settings).items() if name not in foreign}
 
 
 def _sources(arm: Arm, models: Models) -> Iterator[tuple[str, object]]:

@@ -42,7 +42,13 @@ def hardest(trials: Sequence[Trial]) -> list[Trial]:
 
     def load(trial: Trial) -> tuple[object, ...]:
         settings, method = trial.arm.settings, METHODS[trial.arm.settings.method]
-        return method.trains, settings.train.max_tokens, settings.lora.rank, len(settings.stream), len(method.roles)
+        return (
+            method.trains(settings),
+            settings.train.max_tokens,
+            settings.lora.rank,
+            len(settings.stream),
+            len(method.roles),
+        )
 
     return list({trial.models.backbone: trial for trial in sorted(trials, key=load)}.values())
 
@@ -95,7 +101,7 @@ class Rehearsal:
 
     async def _rehearse(self) -> None:
         started, adapter, cold = time.monotonic(), None, Effort()
-        if METHODS[self._settings.method].trains:
+        if METHODS[self._settings.method].trains(self._settings):
             longest, typical = await self._examples()
             adapter = await self._train([longest])
             self._say(
@@ -157,6 +163,6 @@ class Rehearsal:
 def _with_full_cards(trajectory: Trajectory, settings: Settings) -> Dialogue:
     """Writing the real cards would take too long, so these are as long as a card can be."""
     outline = " then" * settings.cards.max_tokens if settings.cards.outline == "llm" else list_actions(trajectory)
-    shown = "embedder" in METHODS[settings.method].roles and settings.conditioning != "none"
+    shown = "cards" in METHODS[settings.method].roles and settings.conditioning != "none"
     cards = [Card.of(trajectory, outline)] * (settings.retrieval.k * shown)
     return chat_agent(settings, trajectory.domain, cards=cards).demonstration(trajectory)

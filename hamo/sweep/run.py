@@ -122,7 +122,7 @@ def _compute(
         from hamo.sweep.progress import Progress
 
         stages = [len(trial.arm.settings.order) for trial in work]
-        trains = [METHODS[trial.arm.settings.method].trains for trial in work]
+        trains = [METHODS[trial.arm.settings.method].trains(trial.arm.settings) for trial in work]
         progress = Progress(log, stages, trains, max(hardware.gpus, 1), heartbeat)
         with site.cluster.running(archive.desk / "ray.log"):
             invocation = launch(work, store, archive, site.terms, progress, tracker)

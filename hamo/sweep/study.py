@@ -10,6 +10,7 @@ from hamo.analysis.claims import Claim
 from hamo.analysis.results import Arm, show
 from hamo.core.errors import InputError
 from hamo.methods import METHODS
+from hamo.steps.sections.roles import BACKBONE
 from hamo.steps.settings import Settings
 from hamo.sweep.claims import claim_problem, complete_claim
 from hamo.sweep.experts import with_experts
@@ -91,9 +92,10 @@ def _check_parts(settings: Settings) -> None:
 
 def _with_card_writer(settings: Settings, model: str) -> Settings:
     """All backbones of a study read the same cards, so that they also train on the same anchors."""
-    if settings.cards.model or settings.model == model:
+    writer = model if settings.roles.distiller == BACKBONE else settings.roles.distiller
+    if settings.cards.model or settings.model == writer:
         return settings
-    return replace(settings, cards=replace(settings.cards, model=model))
+    return replace(settings, cards=replace(settings.cards, model=writer))
 
 
 def _design(sweep: SweepFile, design: str, unvaried: Settings, seeds: int) -> list[dict[str, Any]]:

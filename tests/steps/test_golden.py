@@ -45,6 +45,7 @@ GOLDEN = {
     "explore": (1, "aab9da995625", "3e6af371dd13"),
     "prefer": (1, "9982618c9bc8", [0.6931, 0.6822, 0.674]),
     "evaluate": (1, "5123329ff0a9", "a4fe66d473b6"),
+    "practise": (1, "06e7b5818352", "546bb852061c"),
 }
 
 
@@ -102,6 +103,7 @@ def steps(scienceworld, smollm, tmp_path_factory):
         builtin.Embed(embedder, "boil water"),
         builtin.Train(backbone, None, (DIALOGUE,), LoraSettings(dropout=0), training, 0),
         builtin.Evaluate(rollouts),
+        builtin.Practise(rollouts[0]),
         Explore(rollouts),
     ]
     compute, store = InProcess(scienceworld, served), Store(tmp_path_factory.mktemp("store"))

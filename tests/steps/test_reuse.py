@@ -127,10 +127,13 @@ SAMPLE_FILES = {
 }
 # These need the whole official data, so tests/envs checks their keys. The oracle is a permission, not an input.
 ELSEWHERE = {"alfworld.splits", "webshop.catalogue", "webshop.splits", "webshop.oracle"}
+# Each of these has the same test of its settings among its own.
+OWN_TESTS = ("roles", "text", "hcl", "evoharness", "grpo", "memoharness")
 
 
 def test_every_setting_is_covered():
-    assert {*CHANGES, *VIEWS, *OWN_FILES, *SAMPLE_FILES, *ELSEWHERE} == set(ARM_SPECS)
+    shared = {name for name in ARM_SPECS if name.partition(".")[0] not in OWN_TESTS}
+    assert {*CHANGES, *VIEWS, *OWN_FILES, *SAMPLE_FILES, *ELSEWHERE} == shared
 
 
 @pytest.mark.parametrize("name", OWN_FILES | SAMPLE_FILES)

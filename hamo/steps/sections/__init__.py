@@ -1,0 +1,1 @@
+"""The sections of the sweep file that only some methods read."""

@@ -1,0 +1,8 @@
+"""The `evoharness` section."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class EvoHarnessSettings:
+    pass

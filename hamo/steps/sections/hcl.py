@@ -1,0 +1,8 @@
+"""The `hcl` section."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class HclSettings:
+    pass

@@ -1,0 +1,8 @@
+"""The `memoharness` section."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class MemoHarnessSettings:
+    pass
