@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from hamo.core.keys import UNKEYED
+from hamo.core.keys import OPTIONAL, UNKEYED
 from hamo.core.records import Adapter, Backbone, Segment
 from hamo.core.settings import setting
 
 Schedule = Literal["cosine", "linear", "constant"]
+Estimator = Literal["k3", "log_ratio"]
 Projection = Literal["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 PROJECTIONS: tuple[Projection, ...] = (
     "q_proj",
@@ -56,8 +57,45 @@ class Preferences:
 
 
 @dataclass(frozen=True)
+class PolicyLoss:
+    """The constants of GRPO's loss. `temperature` is the one that the tokens were sampled at."""
+
+    temperature: float
+    clip: float
+    dual_clip: float
+    kl: float
+    estimator: Estimator
+    entropy: float
+
+
+@dataclass(frozen=True)
+class Play:
+    """An episode's segments, as `hamo.training.tokens` stores them, and the advantage of all its replies."""
+
+    tokens: str
+    advantage: float
+
+
+@dataclass(frozen=True)
+class Reinforcement:
+    """One update of GRPO. Without a `reference`, the KL term holds the policy to the bare backbone.
+
+    If it `continues`, the optimiser goes on from the state that was kept with the job's parent.
+    """
+
+    plays: tuple[Play, ...]
+    reference: Adapter | None
+    loss: PolicyLoss
+    lineage: str
+    continues: bool
+
+
+@dataclass(frozen=True)
 class TrainJob:
-    """Continue `parent`, or start a new adapter if there is none. With `preferences`, the loss is DPO's."""
+    """Continue `parent`, or start a new adapter if there is none.
+
+    With `preferences`, the loss is DPO's. With `reinforcement` it is GRPO's, and the plays stand in for `examples`.
+    """
 
     backbone: Backbone
     parent: Adapter | None
@@ -67,6 +105,12 @@ class TrainJob:
     seed: int
     preferences: Preferences | None = None
     name: str = field(default="", metadata=UNKEYED)  # by which its losses are followed and it resumes
+    reinforcement: Reinforcement | None = field(default=None, metadata=OPTIONAL)
+
+    @property
+    def size(self) -> int:
+        """How many things its batches are drawn from."""
+        return len(self.reinforcement.plays if self.reinforcement else self.examples)
 
 
 @dataclass(frozen=True)
