@@ -13,7 +13,7 @@ from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
-from hamo.core.errors import AdapterError
+from hamo.core.errors import AdapterError, MethodError
 from hamo.core.records import Adapter, Decoding, Message, Request, Served
 from hamo.rollout.engines import transformers as transformers_engine
 from hamo.rollout.probe import verify
@@ -142,6 +142,19 @@ def test_a_stop_token_ends_the_reply_and_is_kept(bench):
     [stopped] = bench.generate(bench.request(tokens=4, stop=(free.tokens[1],)))
     assert len(free.tokens) == 4
     assert stopped.tokens == free.tokens[: free.tokens.index(free.tokens[1]) + 1]
+
+
+def test_a_reply_keeps_to_its_schema_beside_one_that_has_none(bench):
+    schema = json.dumps({"type": "object", "properties": {"go": {"enum": ["in", "out"]}}, "required": ["go"]})
+    free = bench.request()
+    held = [bench.request(None, t, 16, schema=schema, stop=bench.renderer.stop) for t in (0.0, 1.0)]
+    beside, *completions = bench.generate(free, *held)
+    assert list(beside.tokens) == bench.cold(free, beside).argmax(-1).tolist()
+    for completion in completions:
+        assert json.loads(bench.renderer.decode(completion.tokens)) in ({"go": "in"}, {"go": "out"})
+        assert completion.tokens[-1] in bench.renderer.stop
+    with pytest.raises(MethodError, match="colour"):
+        bench.generate(bench.request(schema='{"type": "colour"}'))
 
 
 def test_pitfall_14_the_probe_accepts_a_served_adapter(bench):

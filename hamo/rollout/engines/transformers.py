@@ -18,6 +18,7 @@ from torch import Tensor
 from hamo.core.records import Adapter, Completion, Decoding, Request, Served
 from hamo.rollout.backbone import load_backbone, shared_length
 from hamo.rollout.engines.drafts import Drafter
+from hamo.rollout.engines.grammar import Sampler, constrained
 from hamo.rollout.engines.kv_cache import History, KVCache, attention
 from hamo.rollout.engines.lora import LoraRouter
 from hamo.rollout.products import onednn, onednn_is_faster
@@ -34,6 +35,7 @@ class _Job:
     request: Request
     done: "asyncio.Future[Completion]"
     history: History
+    sample: Sampler
     rng: torch.Generator = field(init=False)
     drafter: Drafter = field(init=False)
     cached: int = 0
@@ -59,6 +61,7 @@ class TransformersEngine:
         # All tensor work stays on one thread. With a second team of threads, OpenMP would sleep between operations.
         self._thread, self._cores = ThreadPoolExecutor(1), torch.get_num_threads()
         self._thread.submit(self._load, served).result()
+        self._path = served.backbone.checkpoint.path
         self._waiting: list[_Job] = []
         self._loop: asyncio.Task[None] | None = None
 
@@ -76,7 +79,8 @@ class TransformersEngine:
         return self._cache.size_tokens
 
     async def generate(self, request: Request) -> Completion:
-        job = _Job(request, asyncio.get_running_loop().create_future(), self._cache.blank(request.adapter))
+        sampler = constrained(sample, request, self._path, self._model.config.vocab_size)
+        job = _Job(request, asyncio.get_running_loop().create_future(), self._cache.blank(request.adapter), sampler)
         self._waiting.append(job)
         if self._loop is None or self._loop.done():
             self._loop = asyncio.create_task(self._serve())
@@ -142,7 +146,7 @@ class TransformersEngine:
         logits_BV = self._forward([job.history for job in jobs], pieces, wanted := [len(d) + 1 for d in drafts])
         for job, draft, logits_DV in zip(jobs, drafts, torch.split(logits_BV, wanted), strict=True):
             for logits_V, guess in zip(logits_DV, [*draft, None], strict=True):
-                token = sample(logprobs_V := logits_V.log_softmax(-1), job.request.decoding, job.rng)
+                token = job.sample(logprobs_V := logits_V.log_softmax(-1), job.request.decoding, job.rng)
                 job.tokens.append(token)
                 job.logprobs.append(float(logprobs_V[token]))
                 if token != guess:

@@ -9,13 +9,15 @@ from typing import Any
 
 import torch
 from vllm import AsyncEngineArgs, SamplingParams
+from vllm.config import StructuredOutputsConfig
 from vllm.lora.request import LoRARequest
-from vllm.sampling_params import RequestOutputKind
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from hamo.core.errors import InfrastructureError
 from hamo.core.records import Adapter, Completion, Request, Served
+from hamo.rollout.schemas import guided
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256)  # the buffer sizes that vLLM accepts
 ON_GPU = {"max_loras": 8, "max_cpu_loras": 32, "gpu_memory_utilization": 0.9}
@@ -60,7 +62,7 @@ class VllmEngine:
             dtype=served.backbone.precision,
             max_model_len=served.context,
             generation_config="vllm",  # the model's own would add hidden sampling defaults
-            skip_tokenizer_init=True,
+            structured_outputs_config=StructuredOutputsConfig(backend="guidance"),
             enable_prefix_caching=True,
             enable_lora=True,
             max_lora_rank=min(rank for rank in LORA_RANKS if rank >= served.max_rank),
@@ -95,6 +97,7 @@ class VllmEngine:
             ignore_eos=True,
             stop_token_ids=list(request.stop),
             logprobs=0,
+            structured_outputs=StructuredOutputsParams(json=guided(decoding.schema)) if decoding.schema else None,
         )
         reply = output.outputs[0]
         logprobs = _chosen(reply.token_ids, reply.logprobs)
