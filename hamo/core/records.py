@@ -208,14 +208,20 @@ class Completion:
 
 @dataclass(frozen=True)
 class Usage:
-    """Prompt tokens that an engine had to encode, and tokens that it generated."""
+    """Prompt tokens that an engine had to encode, tokens that it generated, and prompt tokens that it had cached."""
 
     encoded: int = 0
     generated: int = 0
+    cached: int = field(default=0, metadata=UNKEYED)
+
+    @property
+    def total(self) -> int:
+        """Every call's prompt and reply. Unlike `encoded`, it does not depend on what else the engine has served."""
+        return self.encoded + self.cached + self.generated
 
     def plus(self, request: Request, completion: Completion) -> "Usage":
         encoded = len(request.prompt) - completion.cached
-        return Usage(self.encoded + encoded, self.generated + len(completion.tokens))
+        return Usage(self.encoded + encoded, self.generated + len(completion.tokens), self.cached + completion.cached)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hamo.core.errors import PromptTooLong
 from hamo.core.protocols import Model
-from hamo.core.records import Adapter, Dialogue, Message, Move, Opening, Outcome, Trajectory
+from hamo.core.records import Adapter, Decoding, Dialogue, Message, Move, Opening, Outcome, Reply, Trajectory
 from hamo.rollout.parsing import parse_action
 
 
@@ -21,18 +21,18 @@ class ChatAgent:
     adapter: Adapter | None = None
 
     def start(self, opening: Opening) -> "ChatPlayer":
-        return ChatPlayer(self._open(opening), self.verbs)
+        return ChatPlayer(self.opening_messages(opening), self.verbs)
 
     def demonstration(self, trajectory: Trajectory) -> Dialogue:
         """The dialogue that this agent would have if it replied with the expert's actions."""
-        messages = self._open(trajectory.opening)
+        messages = self.opening_messages(trajectory.opening)
         label = "Action: " if any(exchange.thought for exchange in trajectory.exchanges) else ""
         for exchange in trajectory.exchanges:
             reply = (exchange.thought and f"Thought: {exchange.thought}\n") + label + exchange.action
             messages += [Message("assistant", reply, exchange.learned), Message("user", exchange.outcome.observation)]
         return tuple(messages[:-1])
 
-    def _open(self, opening: Opening) -> list[Message]:
+    def opening_messages(self, opening: Opening) -> list[Message]:
         text = self.opening_template.format(
             experience=self.experience, task=opening.goal, observation=opening.observation
         )
@@ -48,14 +48,20 @@ class ChatPlayer:
     async def turn(self, model: Model, outcome: Outcome | None) -> Move:
         if outcome is not None:
             self._history.append(Message("user", outcome.observation))
-        while True:
-            try:
-                reply = await model.reply(self._opening + self._history)
-                break
-            except PromptTooLong:
-                if len(self._history) <= 2:
-                    raise
-                # Dropping a quarter of the turns at once saves encoding the history again on every turn.
-                del self._history[: 2 * max(1, len(self._history) // 8)]
+        reply = await reply_within(model, self._opening, self._history)
         self._history.append(Message("assistant", reply.text))
         return Move(reply, parse_action(reply.text, self._verbs))
+
+
+async def reply_within(
+    model: Model, opening: Sequence[Message], history: list[Message], decoding: Decoding | None = None
+) -> Reply:
+    """`history` holds replies and their answers in turn. Its oldest are deleted until the prompt fits."""
+    while True:
+        try:
+            return await model.reply([*opening, *history], decoding)
+        except PromptTooLong:
+            if len(history) <= 2:
+                raise
+            # Dropping a quarter of the turns at once saves encoding the history again on every turn.
+            del history[: 2 * max(1, len(history) // 8)]
