@@ -22,6 +22,9 @@ class Base:
     def trains(self, settings: Settings) -> bool:
         return False
 
+    def imitates(self, settings: Settings) -> bool:
+        return False
+
     def check(self, settings: Settings) -> None:
         pass
 
@@ -47,6 +50,9 @@ class HarnessOnly:
 
     def trains(self, settings: Settings) -> bool:
         return False
+
+    def imitates(self, settings: Settings) -> bool:
+        return True
 
     def check(self, settings: Settings) -> None:
         pass
@@ -74,6 +80,9 @@ class ModelOnly:
     at_once = False
 
     def trains(self, settings: Settings) -> bool:
+        return True
+
+    def imitates(self, settings: Settings) -> bool:
         return True
 
     def check(self, settings: Settings) -> None:

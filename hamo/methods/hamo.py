@@ -30,6 +30,9 @@ class Hamo:
     def trains(self, settings: Settings) -> bool:
         return True
 
+    def imitates(self, settings: Settings) -> bool:
+        return True
+
     def check(self, settings: Settings) -> None:
         pass
 

@@ -27,6 +27,9 @@ class Method(Protocol[State]):
     def trains(self, settings: Settings) -> bool:
         """Whether its stages train an adapter."""
 
+    def imitates(self, settings: Settings) -> bool:
+        """Whether it needs expert trajectories."""
+
     @property
     def at_once(self) -> bool:
         """Whether its first stage learns the whole stream, so that nothing is forgotten or transferred."""

@@ -7,10 +7,9 @@ from typing import Any
 
 from hamo.analysis.results import Arm
 from hamo.core.errors import InputError
+from hamo.methods import METHODS
 from hamo.steps.recorded import Problem, locate, read_entries
 from hamo.steps.settings import Settings
-
-WITHOUT_EXPERTS = ("base",)
 
 _ACTION_ALONE = re.compile(r"reply with exactly one action and nothing else")
 _WITH_THOUGHT = 'reply with "Thought:" and a short thought, then on a new line "Action:" and exactly one action'
@@ -30,7 +29,7 @@ def with_experts(settings: Settings) -> Settings:
     for domain in settings.stream:
         section: Any = settings.domain(domain)
         files: tuple[str, ...] = ()
-        if settings.method not in WITHOUT_EXPERTS:
+        if METHODS[settings.method].imitates(settings):
             section.check_experts()
             files = tuple(dict.fromkeys(map(locate, section.trajectories)))
             read_entries(files)

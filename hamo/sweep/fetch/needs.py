@@ -14,10 +14,10 @@ from hamo.envs.scienceworld_lists import SPLITS
 from hamo.envs.webshop.settings import CATALOGUES, INSTRUCTIONS
 from hamo.envs.webshop.splits import ETO_LISTS
 from hamo.envs.webshop.tagger import MODEL, find_model
+from hamo.methods import METHODS
 from hamo.steps.settings import DomainName, Settings
 from hamo.store.places import place_of
 from hamo.sweep.checkpoints import cached, local_folder, pinned_revision
-from hamo.sweep.experts import WITHOUT_EXPERTS
 from hamo.sweep.fetch import contents
 from hamo.sweep.fetch.items import Item
 from hamo.sweep.fetch.sources import published
@@ -118,7 +118,7 @@ def _environment_files(settings: Settings) -> Iterator[str]:
 
 
 def _named_files(settings: Settings) -> Iterator[tuple[str, str]]:
-    for domain in () if settings.method in WITHOUT_EXPERTS else settings.stream:
+    for domain in settings.stream if METHODS[settings.method].imitates(settings) else ():
         yield from ((f"{domain}.trajectories", name) for name in settings.domain(domain).trajectories)
     if settings.method == "agent_tuning":
         yield "agent_tuning.chat", settings.agent_tuning.chat
