@@ -15,6 +15,10 @@ class InfrastructureError(HamoError):
     """A process died, hung or could not start. It is retried, then reported, and never scored."""
 
 
+class EndpointError(HamoError):
+    """A role's endpoint gave no reply, after its client's own retries. It is reported, and never stored."""
+
+
 class ResourceError(HamoError):
     """Ray could not provide a worker's devices in time."""
 

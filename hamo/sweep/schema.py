@@ -51,6 +51,9 @@ class Spec:
 
     def check(self, value: Any) -> Any:
         """The value in its proper type. Choices match in any letter case, and one item may stand for a list."""
+        if vet := self.metadata.get("vet"):
+            for given in value if isinstance(value, list) else [value]:
+                vet(self.name, str(given))
         try:
             checked = pydantic.TypeAdapter(self.type, config=STRICTNESS).validate_python(self._tidy(value))
         except (ValueError, TypeError):

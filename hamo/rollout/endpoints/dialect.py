@@ -1,0 +1,113 @@
+"""What a request and a reply look like. Servers differ in the parameters that they take, and say so by refusing."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import NonNegativeInt, TypeAdapter
+
+from hamo.core.records import Reply, Usage
+from hamo.rollout.endpoints.conversation import Question
+from hamo.rollout.schemas import closed
+
+SCHEMA = "response_format"
+CHARS_PER_TOKEN = 4
+IN_PROMPT = "\n\nReply with one JSON object that fits this schema, and nothing else:\n"
+TOO_LONG = re.compile(
+    r"context[ _](length|window|size)|maximum (model|prompt) length|(prompt|input) is too long|input token count",
+    re.IGNORECASE,
+)
+# A sampling parameter goes only if the server lacks it, and not because its value is out of range.
+_LACKS = r"(?=.*(unsupported|not support|unknown|unrecognized|not permitted))"
+# What a request can do without, the most harmless first: how a refusal names it, and what the user is told.
+DISPENSABLE = {
+    "chat_template_kwargs": ("chat_template_kwargs", ""),
+    "max_tokens": ("max_completion_tokens", ""),
+    "seed": (r"\bseed\b", "takes no seed"),
+    SCHEMA: ("response.format|schema|structured.output|grammar", "refuses a JSON schema, so it goes in the prompt"),
+    **{
+        name: (rf"^{_LACKS}.*\b{name}\b", f"takes no {name}, and samples in its own way")
+        for name in ("top_k", "top_p", "temperature")
+    },
+}
+
+
+def request_body(model: str, question: Question, without: Collection[str]) -> dict[str, Any]:
+    decoding = question.decoding
+    messages = [{"role": message.role, "content": message.content} for message in question.messages]
+    body: dict[str, Any] = {
+        "model": model,
+        "messages": messages,
+        # Servers that know only the older name ignore the newer, and would write without a limit.
+        "max_completion_tokens" if "max_tokens" in without else "max_tokens": decoding.max_tokens,
+        "temperature": decoding.temperature,
+        "top_p": decoding.top_p,
+        "seed": question.seed % 2**31,
+        "chat_template_kwargs": {"enable_thinking": False},  # as for local models
+    }
+    if decoding.top_k:
+        body["top_k"] = decoding.top_k
+    if decoding.schema and SCHEMA in without:
+        messages[-1]["content"] += IN_PROMPT + decoding.schema
+    elif decoding.schema:
+        schema = {"name": "reply", "strict": True, "schema": closed(decoding.schema)}
+        body[SCHEMA] = {"type": "json_schema", "json_schema": schema}
+    return {name: value for name, value in body.items() if name not in without}
+
+
+def refused_parameter(body: Collection[str], refusal: str) -> str | None:
+    """The parameter to leave out of the next try, if the refusal names one that can go."""
+    named = (name for name, (words, _) in DISPENSABLE.items() if re.search(words, refusal, re.IGNORECASE))
+    return next((name for name in named if name in body), None)
+
+
+@dataclass(frozen=True)
+class _Part:
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class _Message:
+    content: str | tuple[_Part, ...] | None = None
+
+
+@dataclass(frozen=True)
+class _Choice:
+    message: _Message
+    finish_reason: str | None = None
+
+
+@dataclass(frozen=True)
+class _Counts:
+    prompt_tokens: NonNegativeInt | None = None
+    completion_tokens: NonNegativeInt | None = None
+
+
+@dataclass(frozen=True)
+class _Completion:
+    choices: tuple[_Choice]
+    usage: _Counts | None = None
+
+
+_COMPLETION = TypeAdapter(_Completion)
+
+
+def read_completion(content: bytes) -> tuple[Reply, Usage | None]:
+    """Raises `ValueError` if it is no finished chat completion. The usage is None if the server counts none."""
+    # A reply that is cut off may end in half a character, which could not be stored.
+    mended = json.dumps(json.loads(content), ensure_ascii=False).encode(errors="replace")
+    completion = _COMPLETION.validate_json(mended)
+    [choice], counts = completion.choices, completion.usage or _Counts()
+    if choice.finish_reason in ("abort", "error"):
+        raise ValueError("the server gave up on the reply")
+    said = choice.message.content or ""
+    text = said if isinstance(said, str) else "".join(part.text for part in said)
+    usage = Usage(counts.prompt_tokens, counts.completion_tokens or 0) if counts.prompt_tokens else None
+    return Reply(text.strip(), cut_off=choice.finish_reason == "length"), usage
+
+
+def estimated_usage(question: Question, reply: Reply) -> Usage:
+    asked = sum(len(message.content) for message in question.messages)
+    return Usage(asked // CHARS_PER_TOKEN, len(reply.text) // CHARS_PER_TOKEN)
