@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from hamo.core.endpoints import vet_model
 from hamo.core.records import Dialogue, Message, Trajectory
 from hamo.core.settings import setting
 
@@ -27,7 +28,9 @@ CARD_FIELDS = ("task", "outline", "observation")
 class CardSettings:
     outline: Literal["llm", "actions"] = setting("llm", "Have a model write the outline, or list the raw actions.")
     model: str | None = setting(
-        None, "Writes outlines. The default is `roles.distiller`, where `backbone` is the reference arm's."
+        None,
+        "Writes outlines. The default is `roles.distiller`, where `backbone` is the reference arm's.",
+        vet=vet_model,
     )
     rules: str = setting(DISTILLER_RULES, "That model's system message.")
     prompt: str = setting(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from hamo.core.endpoints import vet_local_model
 from hamo.core.settings import setting
 from hamo.memory.cards import CARD_FIELDS, Card
 
@@ -19,7 +20,9 @@ BATCH = 512  # queries
 @dataclass(frozen=True)
 class RetrievalSettings:
     k: int = setting(1, "Cards per prompt, in training and in testing.", ge=1, le=100)
-    embedder: str = setting("sentence-transformers/all-mpnet-base-v2", "A sentence-transformers model.")
+    embedder: str = setting(
+        "sentence-transformers/all-mpnet-base-v2", "A sentence-transformers model.", vet=vet_local_model
+    )
     key: str = setting(
         "{task}\n{outline}\n{observation}",
         "The text embedded for a card. The embedder cuts long texts at the end.",

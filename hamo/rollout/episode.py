@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from hamo.core.endpoints import Endpoint
 from hamo.core.errors import PromptTooLong, SimulatorCrash
 from hamo.core.protocols import Agent, Environment
 from hamo.core.records import Decoding, Ending, Episode, Outcome, Scores, Served, Task, Turn
+from hamo.rollout.endpoints.conversation import Chat, Conversation
 from hamo.rollout.renderer import load_renderer
 from hamo.rollout.transcript import Generate, Transcript
 from hamo.rollout.world import World
@@ -17,7 +19,7 @@ class Rollout:
     environment: Environment
     task: Task
     agent: Agent
-    served: Served
+    served: Served | Endpoint
     decoding: Decoding
     max_turns: int
     seed: int
@@ -25,9 +27,20 @@ class Rollout:
 
 async def play(rollout: Rollout, world: World, generate: Generate) -> Episode:
     """Play one episode. Infrastructure failures are raised: they are never an ending."""
-    renderer = load_renderer(rollout.served.backbone.checkpoint.path)
+    assert isinstance(rollout.served, Served), "an endpoint plays through `play_by_chat`"
+    renderer, adapter = load_renderer(rollout.served.backbone.checkpoint.path), rollout.agent.adapter
+    model = Transcript(generate, renderer, rollout.served.context, adapter, rollout.decoding, rollout.seed)
+    return await _play(rollout, world, model)
+
+
+async def play_by_chat(rollout: Rollout, world: World, chat: Chat) -> Episode:
+    """The same for an endpoint. The episode has no segments."""
+    assert rollout.agent.adapter is None, "an endpoint takes no adapter"
+    return await _play(rollout, world, Conversation(chat, rollout.decoding, rollout.seed))
+
+
+async def _play(rollout: Rollout, world: World, model: Transcript | Conversation) -> Episode:
     agent = rollout.agent
-    model = Transcript(generate, renderer, rollout.served.context, agent.adapter, rollout.decoding, rollout.seed)
     opening = await world.reset(rollout.task)
     player = agent.start(opening)
     turns: list[Turn] = []

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+from hamo.core.endpoints import Endpoint
 from hamo.core.errors import MethodError, PromptTooLong
 from hamo.core.protocols import Environment
 from hamo.core.records import (
@@ -23,13 +24,18 @@ from hamo.core.records import (
     Trajectory,
     Usage,
 )
+from hamo.rollout.endpoints.conversation import Question
 from hamo.rollout.episode import Rollout
+from hamo.rollout.parsing import without_thoughts
 from hamo.rollout.renderer import load_renderer
 from hamo.rollout.transcript import Transcript
 from hamo.steps.step import Compute, Step
 from hamo.store.store import TRAIN, Store
 from hamo.training.examples import fit
 from hamo.training.settings import LoraSettings, TrainJob, TrainLog, TrainSettings
+
+ENGINE_TOKENS = ("tokens_encoded", "tokens_generated")
+ENDPOINT_TOKENS = ("endpoint_tokens_in", "endpoint_tokens_out")
 
 
 @dataclass(frozen=True)
@@ -74,22 +80,26 @@ class Ask(Step[Answer | None]):
     """One reply from a model without an adapter, or None if the prompt is too long for it."""
 
     kind, version, output = "ask", 1, Answer | None
-    served: Served
+    served: Served | Endpoint
     messages: Dialogue
     decoding: Decoding
     seed: int
 
     async def compute(self, compute: Compute, store: Store) -> Answer | None:
-        renderer = load_renderer(self.served.backbone.checkpoint.path)
-        generate = partial(compute.generate, self.served)
-        model = Transcript(generate, renderer, self.served.context, None, self.decoding, self.seed)
         try:
+            if isinstance(self.served, Endpoint):
+                reply, usage = await compute.chat(self.served, Question(self.messages, self.decoding, self.seed))
+                # Not every server lets thinking be turned off, and thoughts do not belong on a card.
+                return Answer(replace(reply, text=without_thoughts(reply.text).strip()), usage)
+            renderer = load_renderer(self.served.backbone.checkpoint.path)
+            generate = partial(compute.generate, self.served)
+            model = Transcript(generate, renderer, self.served.context, None, self.decoding, self.seed)
             return Answer(await model.reply(self.messages), model.usage)
         except PromptTooLong:
             return None
 
     def cost(self, output: Answer | None) -> Mapping[str, int]:
-        return _token_cost([output.usage] if output else [])
+        return token_cost([output.usage] if output else [], isinstance(self.served, Endpoint))
 
 
 @dataclass(frozen=True)
@@ -174,15 +184,14 @@ class Practise(Step[Episode]):
         return replace(await compute.play(self.rollout, urgent=True), segments=())
 
     def cost(self, output: Episode) -> Mapping[str, int]:
-        return play_cost([output.usage], len(output.turns))
+        return play_cost([output.usage], len(output.turns), isinstance(self.rollout.served, Endpoint))
 
 
-def play_cost(episodes: list[Usage], turns: int) -> dict[str, int]:
-    return {**_token_cost(episodes), "episodes": len(episodes), "turns": turns}
+def play_cost(episodes: list[Usage], turns: int, by_endpoint: bool = False) -> dict[str, int]:
+    return {**token_cost(episodes, by_endpoint), "episodes": len(episodes), "turns": turns}
 
 
-def _token_cost(usages: list[Usage]) -> dict[str, int]:
-    return {
-        "tokens_encoded": sum(u.encoded for u in usages),
-        "tokens_generated": sum(u.generated for u in usages),
-    }
+def token_cost(usages: list[Usage], by_endpoint: bool = False) -> dict[str, int]:
+    """An endpoint's tokens have names of their own, since they take none of the study's device time."""
+    read, written = ENDPOINT_TOKENS if by_endpoint else ENGINE_TOKENS
+    return {read: sum(u.encoded for u in usages), written: sum(u.generated for u in usages)}

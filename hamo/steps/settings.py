@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from hamo.core.endpoints import vet_local_model
 from hamo.core.protocols import EnvironmentSettings
 from hamo.core.records import Decoding, EngineKind, Precision, ScoringRule
 from hamo.core.settings import setting
@@ -122,7 +123,9 @@ class Settings:
         "`hamo`, `base`, `harness_only`, `model_only`, `agent_tuning`, `eto`, `joint`, `grpo`, `hcl`, "
         "`evoharness` or `memoharness`.",
     )
-    model: str = setting("Qwen/Qwen3-8B", "The backbone: a Hugging Face name or a folder.", min_length=1)
+    model: str = setting(
+        "Qwen/Qwen3-8B", "The backbone: a Hugging Face name or a folder.", min_length=1, vet=vet_local_model
+    )
     engine: Literal["auto"] | EngineKind = setting("auto", "`auto` is vLLM on GPUs and transformers without.")
     precision: Literal["auto"] | Precision = setting("auto", "`auto` is bfloat16 on GPUs and float32 without.")
     context: int = setting(

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from pydantic import TypeAdapter
 
+from hamo.core.endpoints import Endpoint
 from hamo.core.keys import fingerprint
 from hamo.core.protocols import Environment
 from hamo.core.records import (
@@ -16,12 +17,15 @@ from hamo.core.records import (
     Match,
     Opening,
     Recording,
+    Reply,
     Request,
     Served,
     Split,
     Task,
     Trajectory,
+    Usage,
 )
+from hamo.rollout.endpoints.conversation import Question
 from hamo.rollout.episode import Rollout
 from hamo.rollout.reenactment import Reenactment
 from hamo.store.store import Store
@@ -44,6 +48,9 @@ class Compute(Protocol):
     async def reenact(self, environment: Environment, task: Task, recording: Recording) -> Reenactment: ...
 
     async def generate(self, served: Served, request: Request) -> Completion: ...
+
+    async def chat(self, endpoint: Endpoint, question: Question) -> tuple[Reply, Usage]:
+        """Raises `PromptTooLong`."""
 
     async def embed(self, embedder: Checkpoint, text: str) -> bytes:
         """A unit vector of little-endian float32."""

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hamo.core.endpoints import Endpoint
 from hamo.core.errors import MethodError
 from hamo.core.keys import OPTIONAL, derive_seed
 from hamo.core.protocols import Agent
@@ -40,17 +41,18 @@ CHUNK = 16  # episodes per stored evaluation step
 
 @dataclass(frozen=True)
 class Models:
-    """An arm's models, found on disk. The `distiller` of cards and the `embedder` are None if it needs none.
+    """An arm's models, found on disk or named by their endpoints.
 
-    `roles` has those other roles of its method that the backbone does not play.
+    The `distiller` of cards and the `embedder` are None if it needs none. `roles` has those other roles of its
+    method that the backbone does not play.
     """
 
     backbone: Served
-    distiller: Served | None = None
+    distiller: Served | Endpoint | None = None
     embedder: Checkpoint | None = None
-    roles: tuple[tuple[str, Served], ...] = field(default=(), metadata=OPTIONAL)
+    roles: tuple[tuple[str, Served | Endpoint], ...] = field(default=(), metadata=OPTIONAL)
 
-    def playing(self, role: str) -> Served:
+    def playing(self, role: str) -> Served | Endpoint:
         return dict(self.roles).get(role, self.backbone)
 
 
