@@ -5,6 +5,7 @@ from typing import Any
 from hamo.methods.agent_tuning import AgentTuning
 from hamo.methods.baselines import Base, HarnessOnly, ModelOnly
 from hamo.methods.eto import Eto
+from hamo.methods.grpo import Grpo
 from hamo.methods.hamo import Hamo
 from hamo.methods.joint import Joint
 from hamo.methods.method import Method
@@ -17,4 +18,5 @@ METHODS: dict[str, Method[Any]] = {
     "agent_tuning": AgentTuning(),
     "eto": Eto(),
     "joint": Joint(),
+    "grpo": Grpo(),
 }
