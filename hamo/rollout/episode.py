@@ -46,7 +46,8 @@ async def _play(rollout: Rollout, world: World, model: Transcript | Conversation
     turns: list[Turn] = []
     outcome: Outcome | None = None
     ending: Ending | None = None
-    while ending is None and len(turns) < rollout.max_turns:
+    spent = 0
+    while ending is None and spent < rollout.max_turns:
         try:
             move = await player.turn(model, outcome)
         except PromptTooLong:
@@ -58,6 +59,7 @@ async def _play(rollout: Rollout, world: World, model: Transcript | Conversation
         except SimulatorCrash:
             outcome, ending = None, Ending.SIMULATOR_CRASH
         turns.append(Turn(move, outcome))
+        spent += not move.free
     scores = Scores.of([opening.score, *(turn.outcome.score for turn in turns if turn.outcome)])
     ending = ending or Ending.TURN_LIMIT
     return Episode(rollout.task, ending, scores, tuple(turns), agent.cards, model.usage, tuple(model.segments))
