@@ -6,7 +6,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from hamo.core.errors import InfrastructureError, headline
+import ray
+
+from hamo.core.endpoints import Endpoint
+from hamo.core.errors import InfrastructureError, PromptTooLong, headline
 from hamo.core.protocols import Environment
 from hamo.core.records import (
     Backbone,
@@ -16,6 +19,7 @@ from hamo.core.records import (
     Match,
     Opening,
     Recording,
+    Reply,
     Request,
     Served,
     Split,
@@ -23,6 +27,7 @@ from hamo.core.records import (
     Trajectory,
     Usage,
 )
+from hamo.rollout.endpoints.conversation import Question
 from hamo.rollout.episode import Rollout
 from hamo.rollout.probe import Agreement
 from hamo.rollout.reenactment import Reenactment
@@ -33,7 +38,9 @@ from hamo.runtime.layout import engine_gpus, training_shards
 from hamo.runtime.pools import Nodes, Pool
 from hamo.runtime.resources import Effort, Terms
 from hamo.runtime.scheduler import Scheduler
+from hamo.runtime.switchboard import Switchboard
 from hamo.runtime.trainers import Group, TrainWorker, start_trainer
+from hamo.steps.builtin import token_cost
 from hamo.store.store import Store
 from hamo.training.settings import TrainJob, TrainLog
 
@@ -56,6 +63,11 @@ class RayCompute:
         self.ranks: dict[str, float] = {}  # by the name of each training that has been asked for
         # Work that waits for no engine is bound by the cores, so more simulators would only cost memory.
         self._cores = asyncio.Semaphore(hardware.total_cores)
+        # Nor does an engine's cache bound the episodes that an endpoint plays.
+        self._lines = asyncio.Semaphore(
+            min(self._resources.endpoint_requests, self._resources.most_episodes(self._gpu))
+        )
+        self.switchboard = Switchboard(terms.resources, self._count_retry)
         self.asked: Counter[str] = Counter()
         self.done: Counter[str] = Counter()
         self.failed: Counter[str] = Counter()  # by message
@@ -87,9 +99,14 @@ class RayCompute:
             async with self.scheduler.lease(self._engines(served), urgent=True) as engine:
                 return await answer(engine.handle.generate.remote(request))
 
-        completion = await self._retry("cards", attempt)
+        completion = await self._retry("replies", attempt)
         self._count(Usage().plus(request, completion))
         return completion
+
+    async def chat(self, endpoint: Endpoint, question: Question) -> tuple[Reply, Usage]:
+        reply, usage = await self._retry("replies", partial(self.switchboard.chat, endpoint, question))
+        self._count(usage, by_endpoint=True)
+        return reply, usage
 
     async def embed(self, embedder: Checkpoint, text: str) -> bytes:
         start = partial(embedders.start_embedder, embedder, max(1, min(EMBEDDER_THREADS, self._hardware.cores // 2)))
@@ -116,17 +133,25 @@ class RayCompute:
         return digest, log
 
     async def play(self, rollout: Rollout, urgent: bool = False) -> Episode:
-        async def attempt() -> Episode:
+        pool = self._worlds(rollout.environment)
+
+        async def by_chat() -> Episode:
+            coordinator = ray.get_runtime_context().current_actor
+            async with self._lines, self.scheduler.lease(pool, urgent=True) as worlds:
+                return await answer(worlds.handle.play_by_chat.remote(rollout, coordinator))
+
+        async def on_engine(served: Served) -> Episode:
             async with (
-                self.scheduler.lease(self._engines(rollout.served), urgent) as engine,
-                self.scheduler.lease(self._worlds(rollout.environment), urgent=True) as worlds,
+                self.scheduler.lease(self._engines(served), urgent) as engine,
+                self.scheduler.lease(pool, urgent=True) as worlds,
             ):
                 episode: Episode = await answer(worlds.handle.play.remote(rollout, engine.handle))
                 engine.observe(episode)
                 return episode
 
+        attempt = partial(on_engine, rollout.served) if isinstance(rollout.served, Served) else by_chat
         episode = await self._retry("episodes", attempt)
-        self._count(episode.usage)
+        self._count(episode.usage, by_endpoint=attempt is by_chat)
         return episode
 
     async def agreement(self, served: Served, digest: str) -> Agreement:
@@ -136,8 +161,11 @@ class RayCompute:
 
         return await self._retry("probes", attempt)
 
-    def _count(self, usage: Usage) -> None:
-        self.tokens.update(tokens_encoded=usage.encoded, tokens_generated=usage.generated)
+    def _count(self, usage: Usage, by_endpoint: bool = False) -> None:
+        self.tokens.update(token_cost([usage], by_endpoint))
+
+    def _count_retry(self) -> None:
+        self.retries += 1
 
     async def _simulate(self, work: str, environment: Environment, call: Callable[[Any], Awaitable[T]]) -> T:
         async def attempt() -> T:
@@ -170,6 +198,9 @@ class RayCompute:
         self.asked[work] += 1
         try:
             result = await self._attempts(attempt)
+        except PromptTooLong:  # an ordinary answer
+            self.done[work] += 1
+            raise
         except Exception as error:
             self.failed[headline(error)] += 1
             raise
@@ -181,5 +212,5 @@ class RayCompute:
             try:
                 return await attempt()
             except InfrastructureError:
-                self.retries += 1
+                self._count_retry()
         return await attempt()

@@ -1,10 +1,14 @@
 """The one actor that all trials of a study send their missing steps to."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from hamo.core.endpoints import Endpoint
+from hamo.core.records import Reply, Usage
+from hamo.rollout.endpoints.conversation import Question
+from hamo.rollout.endpoints.keys import Key
 from hamo.runtime.actors import Actor
 from hamo.runtime.census import Census
 from hamo.runtime.compute import RayCompute
@@ -42,15 +46,24 @@ class Coordinator(Actor):
         self._losses: dict[int, Sequence[float]] = {}  # of each trial's finished stages
         self._training: dict[int, str] = {}
         self._ended: set[int] = set()
+        self._started = asyncio.Event()
 
-    async def start(self) -> None:
+    async def start(self, keys: Mapping[str, Key]) -> None:
+        """Keys come in a call, which goes from process to process. Ray's head would keep a constructor's arguments."""
+        self._compute.switchboard.keys = keys
         self._counting = asyncio.create_task(self._census.keep())
+        self._started.set()
+
+    async def chat(self, endpoint: Endpoint, question: Question) -> tuple[Reply, Usage]:
+        """A turn of an episode that an endpoint plays."""
+        return await self._compute.switchboard.chat(endpoint, question)
 
     async def demand(self) -> tuple[int, ...]:
         """Other studies ask this, and they may be of other releases."""
         return tuple(self._census.demand())
 
     async def provide(self, trial: int, steps: Sequence[Step[Any]]) -> list[bytes]:
+        await self._started.wait()
         if isinstance(steps[0], Train):
             self._training[trial] = steps[0].key
         if steps[0].kind == TRAIN:
@@ -84,7 +97,7 @@ class Coordinator(Actor):
             retries=compute.retries,
             failed=dict(compute.failed),
             node_seconds={self._census.labels[node]: s for node, s in compute.scheduler.node_seconds.items()},
-            notes=tuple(self._census.notes.values()),
+            notes=(*self._census.notes.values(), *compute.switchboard.remarks),
         )
 
     async def efforts(self) -> tuple[Effort, Effort]:

@@ -6,11 +6,12 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from hamo.core.protocols import Environment
-from hamo.core.records import Episode, Match, Opening, Recording, Split, Task, Trajectory
-from hamo.rollout.episode import Rollout, play
+from hamo.core.records import Episode, Match, Opening, Recording, Reply, Split, Task, Trajectory, Usage
+from hamo.rollout.endpoints.conversation import Question
+from hamo.rollout.episode import Rollout, play, play_by_chat
 from hamo.rollout.reenactment import Reenactment, reenact
 from hamo.rollout.world import World
-from hamo.runtime.actors import Actor, ActorWorker, loaded, spawn
+from hamo.runtime.actors import Actor, ActorWorker, answer, loaded, spawn
 from hamo.runtime.pools import Nodes
 from hamo.runtime.relay import Relay
 
@@ -46,6 +47,13 @@ class EnvironmentActor(Actor):
     async def play(self, rollout: Rollout, engine: Any) -> Episode:
         with self._world() as world:
             return await play(rollout, world, self._relays.setdefault(engine, Relay(engine)).generate)
+
+    async def play_by_chat(self, rollout: Rollout, coordinator: Any) -> Episode:
+        async def chat(question: Question) -> tuple[Reply, Usage]:
+            return await answer(coordinator.chat.remote(rollout.served, question))
+
+        with self._world() as world:
+            return await play_by_chat(rollout, world, chat)
 
     async def close(self) -> None:
         for world in self._idle:

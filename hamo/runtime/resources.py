@@ -30,6 +30,11 @@ class ResourceSettings:
         120, "How long the storage may fail, or a simulator take over a move. Experts get five times as long.", gt=0
     )
     checkpoint_seconds: float = setting(300, "How often a training saves its state, from which it resumes.", ge=0)
+    endpoint_requests: int = setting(16, "Most requests at once to one endpoint's server.", ge=1, le=1000)
+    endpoint_retries: int = setting(
+        10, "Further tries after a lost connection, a timeout, a rate limit or a server's error.", ge=0, le=1000
+    )
+    endpoint_seconds: float = setting(300, "How long each try waits for an endpoint's reply.", gt=0, le=86_400)
 
     def most_episodes(self, on_gpu: bool) -> int:
         return self.episodes or (64 if on_gpu else 12)

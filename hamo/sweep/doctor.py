@@ -23,11 +23,12 @@ from hamo.runtime.cluster import Cluster, working_nodes
 from hamo.runtime.scratch import scratch_folder
 from hamo.steps.settings import Settings
 from hamo.store.places import Place, Remote, place_of, publish
+from hamo.sweep.casting import Audition, auditions, model_names
 from hamo.sweep.checkpoints import cached, language_model_config, local_folder, pinned_revision
 from hamo.sweep.fetch.needs import ENVIRONMENTS, FETCH, study_needs
 from hamo.sweep.folders import STORE, out_place
 from hamo.sweep.nodes import check_cuda, open_a_task
-from hamo.sweep.preflight import allot, check_cpu_suffices, check_engine, model_names, open_store
+from hamo.sweep.preflight import allot, check_cpu_suffices, check_engine, open_store
 from hamo.sweep.run import find_site
 from hamo.sweep.study import Study, expand_study, make_ready
 
@@ -89,6 +90,7 @@ def _checks(study: Study, out: str, general: bool) -> Iterator[tuple[str, Check,
     models = {name: setting for settings in arms for setting, name in reversed(model_names(settings).items())}
     for name, setting in models.items():
         yield setting, partial(_model, setting, name, place_of(out) / study.name / "pins"), not general
+    yield from ((each.setting, partial(_endpoint, each, study), True) for each in auditions(arms))
     yield "storage", partial(_storage, out), True
     yield "devices", partial(_devices, study), True
     if study.settings.wandb.project:
@@ -122,6 +124,13 @@ def _model(setting: str, name: str, pins: Place) -> str:
         language_model_config(setting, Checkpoint(name, str(folder), ""))
         load_renderer(str(folder))
     return f"{name}, in {folder}"
+
+
+def _endpoint(audition: Audition, study: Study) -> str:
+    try:
+        return " ".join([f"{audition.endpoint} answers.", *audition.hold(study.settings.resources)])
+    except InputError as error:
+        raise InputError(str(error).removeprefix(f"{audition.setting}: ")) from None
 
 
 def _storage(out: str) -> str:

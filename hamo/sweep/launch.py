@@ -19,6 +19,7 @@ from hamo.analysis.archive import Archive
 from hamo.analysis.results import Failure
 from hamo.analysis.tracking import Tracker
 from hamo.core.errors import StoreError
+from hamo.rollout.endpoints.keys import read_keys
 from hamo.runtime.actors import spawn
 from hamo.runtime.census import study_name
 from hamo.runtime.cluster import on
@@ -29,6 +30,7 @@ from hamo.runtime.scratch import scratch_folder
 from hamo.runtime.trainers import LOSS_SECONDS
 from hamo.store.store import Store
 from hamo.sweep.batches import run_batch
+from hamo.sweep.casting import endpoints
 from hamo.sweep.progress import Progress
 from hamo.sweep.trial import Trial, describe
 
@@ -126,7 +128,7 @@ def launch(
     terms = replace(terms, train_width=train_width(trials, gpus))
     name = study_name()
     coordinator = spawn(Coordinator, store, terms, name, RayCompute, node=here, name=name)
-    coordinator.start.remote()
+    coordinator.start.remote(read_keys(each for trial in trials for each in endpoints(trial.arm.settings).values()))
     invocation = Invocation()
     try:
         with (

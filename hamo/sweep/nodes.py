@@ -16,7 +16,7 @@ from rich.filesize import decimal
 
 from hamo.core.errors import HamoError, InputError, headline
 from hamo.core.protocols import Environment
-from hamo.core.records import Checkpoint, Split
+from hamo.core.records import Checkpoint, Served, Split
 from hamo.runtime.cluster import DRIVER, Node, call_on, gpu_bytes
 from hamo.store.places import Place, publish
 from hamo.store.store import Store
@@ -42,10 +42,8 @@ class Requirements:
         sections = {trial.arm.settings.domain(name) for trial in trials for name in trial.arm.settings.stream}
         models: set[Checkpoint | None] = set()
         for roles in {trial.models for trial in trials}:
-            models |= {
-                roles.embedder,
-                *(s.backbone.checkpoint for s in (roles.backbone, roles.distiller, *dict(roles.roles).values()) if s),
-            }
+            cast = roles.backbone, roles.distiller, *dict(roles.roles).values()
+            models |= {roles.embedder, *(each.backbone.checkpoint for each in cast if isinstance(each, Served))}
         environments = {section.environment(): section.kinds() for section in sections}
         return cls(store.root, environments, list(filter(None, models)), dict(versions()), gpu_bytes)
 

@@ -14,16 +14,18 @@ from rich.text import Text
 from hamo.analysis import wording as say
 from hamo.analysis.statistics import ALPHA, detectable_deviations
 from hamo.analysis.terminal import new_table, print_table
+from hamo.core.endpoints import is_endpoint
 from hamo.core.errors import InputError
 from hamo.envs.scienceworld import find_java
 from hamo.runtime.cluster import count_gpus
+from hamo.steps.builtin import ENDPOINT_TOKENS, ENGINE_TOKENS
 from hamo.steps.forecast import ASSUMPTIONS, Job, size_of
 from hamo.store.places import Place, place_of
 from hamo.store.store import Store
 from hamo.sweep.fetch.needs import FETCH, study_needs
 from hamo.sweep.folders import STORE
 from hamo.sweep.jobs import forecast, unmarked
-from hamo.sweep.rates import LARGEST_ON_CPU, Rates, parameters
+from hamo.sweep.rates import Rates, too_large_for_cpu
 from hamo.sweep.study import Study, expand_study
 
 NODE = 8  # GPUs, where neither this machine nor the sweep tells
@@ -48,13 +50,14 @@ def make_plan(study: Study, out: str) -> dict[str, Any]:
     used: dict[str, list[str]] = {name: [] for name in arms}
     bases: dict[str, float] = {}
     for name, settings in arms.items():
-        prices = {
-            model: rates.of(replace(settings, model=model)) for model in (settings.model, settings.cards.model) if model
-        }
+        own = [_as_billed(job) for seed in study.seeds for job in forecast(settings, seed, gpus > 0)]
+        models = dict.fromkeys(job.model for job in own if not is_endpoint(job.model))
+        prices = {model: rates.of(replace(settings, model=model)) for model in models}
         bases |= {rate.basis: rate.idle for rate in prices.values()}
-        for job in (job for seed in study.seeds for job in forecast(settings, seed, gpus > 0)):
+        for job in own:
             jobs[job.key] = job
-            seconds[job.key] = sum(job.cost.get(token, 0) * s for token, s in prices[job.model].seconds_per.items())
+            price = prices[job.model].seconds_per if job.model in prices else {}
+            seconds[job.key] = sum(job.cost.get(token, 0) * s for token, s in price.items())
             used[name].append(job.key)
     left = {job.key for job in unmarked(jobs.values(), store)}
     users = Counter(key for keys in used.values() for key in set(keys))
@@ -103,8 +106,18 @@ def make_plan(study: Study, out: str) -> dict[str, Any]:
         "detectable": _detectable(study, place_of(out) / study.name),
         "claims": [str(claim) for claim in study.claims],
         "missing": list(_missing(study, out)),
-        "assumptions": [why, *bases, *ASSUMPTIONS, LIMITS, *study.remarks],
+        "assumptions": [why, *bases, *ASSUMPTIONS, LIMITS, *_waits(jobs.values()), *study.remarks],
     }
+
+
+def _as_billed(job: Job) -> Job:
+    names = dict(zip(ENGINE_TOKENS, ENDPOINT_TOKENS, strict=True)) if is_endpoint(job.model) else {}
+    return replace(job, cost={names.get(name, name): amount for name, amount in job.cost.items()})
+
+
+def _waits(jobs: Iterable[Job]) -> Iterator[str]:
+    if any(is_endpoint(job.model) for job in jobs):
+        yield "The wait for endpoints is not counted, nor the history that an episode sends again on each turn."
 
 
 def _missing(study: Study, out: str) -> Iterator[str]:
@@ -130,7 +143,7 @@ def _gpus(study: Study) -> tuple[int, str]:
         return most, f"max_gpus allows {most} GPUs, which are taken to be busy throughout."
     if here := count_gpus():
         return here, f"This machine has {here} GPUs, which are taken to be busy throughout."
-    if max(parameters(arm.settings.model) for arm in study.arms) > LARGEST_ON_CPU:
+    if too_large_for_cpu(arm.settings for arm in study.arms):
         return NODE, f"This machine has no GPU, so the plan is for {NODE} busy ones. max_gpus=N plans for others."
     return 0, "This machine has no GPU, and the model is small enough for its CPU."
 

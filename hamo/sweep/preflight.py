@@ -3,6 +3,7 @@
 from dataclasses import replace
 from importlib.util import find_spec
 
+from hamo.core.endpoints import Endpoint
 from hamo.core.errors import InputError, StoreError
 from hamo.core.records import Backbone, EngineKind, Served
 from hamo.methods import METHODS
@@ -13,9 +14,10 @@ from hamo.steps.sections.roles import BACKBONE
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Models
 from hamo.store.store import Store
+from hamo.sweep.casting import CARDS, EMBEDDER, endpoints, model_names, reply_limit
 from hamo.sweep.checkpoints import Checkpoints, language_model_config
 from hamo.sweep.folders import STORE, out_place
-from hamo.sweep.rates import LARGEST_ON_CPU, parameters
+from hamo.sweep.rates import too_large_for_cpu
 from hamo.sweep.schema import StudySettings
 from hamo.sweep.study import Study
 
@@ -49,24 +51,12 @@ def allot(hardware: Hardware, study: StudySettings, may_grow: bool = False) -> H
 
 
 def check_cpu_suffices(study: Study, hardware: Hardware) -> None:
-    for model in {arm.settings.model for arm in study.arms}:
-        if not hardware.gpus and study.settings.max_gpus is None and parameters(model) > LARGEST_ON_CPU:
-            raise InputError(
-                f"There is no GPU for {model}. Run it on a GPU node, or on a cluster that one has joined, "
-                "or accept the CPU with max_gpus=0."
-            )
-
-
-def model_names(settings: Settings) -> dict[str, str]:
-    """The models that an arm loads, by the setting that names each."""
-    roles = METHODS[settings.method].roles
-    names = {"model": settings.model}
-    if "cards" in roles and settings.cards.outline == "llm":
-        names["cards.model"] = settings.cards.model or settings.model
-    if "embedder" in roles:
-        names["retrieval.embedder"] = settings.retrieval.embedder
-    cast = {f"roles.{role}": getattr(settings.roles, role, None) for role in roles}
-    return names | {setting: name for setting, name in cast.items() if name not in (None, BACKBONE)}
+    unasked = not hardware.gpus and study.settings.max_gpus is None
+    if unasked and (model := too_large_for_cpu(arm.settings for arm in study.arms)):
+        raise InputError(
+            f"There is no GPU for {model}. Run it on a GPU node, or on a cluster that one has joined, "
+            "or accept the CPU with max_gpus=0."
+        )
 
 
 def check_engine(engine: EngineKind) -> None:
@@ -77,29 +67,29 @@ def check_engine(engine: EngineKind) -> None:
 def find_models(settings: Settings, hardware: Hardware, checkpoints: Checkpoints, max_rank: int) -> Models:
     engine, precision = settings.running(hardware.gpus > 0)
     check_engine(engine)
+    method = METHODS[settings.method]
     found = {setting: checkpoints.find(setting, name) for setting, name in model_names(settings).items()}
 
-    def served(setting: str, reply_setting: str, reply_tokens: int) -> Served:
+    def served(setting: str) -> Served:
         config = language_model_config(setting, found[setting])
         load_renderer(found[setting].path)
         context = min(settings.context, config["max_position_embeddings"])
-        if reply_tokens >= context:
-            raise InputError(f"{reply_setting} leaves no room for a prompt in a context of {context} tokens. Lower it.")
+        _check_room(*reply_limit(settings, setting), context)
         model = Served(Backbone(found[setting], precision), engine, context, max_rank)
         engine_gpus(model, hardware)
-        if setting == "model" and METHODS[settings.method].trains(settings):
+        if setting == "model" and method.trains(settings):
             training_shards(model.backbone, hardware)
         return model
 
-    return Models(
-        backbone=served("model", "eval.max_tokens", settings.eval.max_tokens),
-        distiller=served("cards.model", "cards.max_tokens", settings.cards.max_tokens)
-        if "cards.model" in found
-        else None,
-        embedder=found.get("retrieval.embedder"),
-        roles=tuple(
-            (setting.removeprefix("roles."), served(setting, "roles.max_tokens", settings.roles.max_tokens))
-            for setting in found
-            if setting.startswith("roles.")
-        ),
-    )
+    backbone = served("model")
+    if any(getattr(settings.roles, role, None) == BACKBONE for role in method.roles):
+        _check_room("roles.max_tokens", settings.roles.max_tokens, backbone.context)
+    others: dict[str, Served | Endpoint] = {name: served(name) for name in found if name not in ("model", EMBEDDER)}
+    others |= endpoints(settings)
+    roles = tuple((name.removeprefix("roles."), model) for name, model in others.items() if name != CARDS)
+    return Models(backbone, others.get(CARDS), found.get(EMBEDDER), roles)
+
+
+def _check_room(limit: str, reply_tokens: int, context: int) -> None:
+    if reply_tokens >= context:
+        raise InputError(f"{limit} leaves no room for a prompt in a context of {context} tokens. Lower it.")

@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -11,17 +11,19 @@ from pathlib import Path
 
 from hamo.core.errors import InputError
 from hamo.runtime.resources import Effort, ResourceSettings
+from hamo.steps.builtin import ENGINE_TOKENS
 from hamo.steps.forecast import size_of
 from hamo.steps.settings import Settings
 from hamo.store.places import listing, publish
 from hamo.store.store import Store
+from hamo.sweep.casting import EMBEDDER, cast, model_names
 from hamo.sweep.checkpoints import cached, local_folder
 
 UNKNOWN_PARAMETERS = 8e9
 LARGEST_ON_CPU = 1e9  # parameters; a larger model is planned for GPUs
 LATEST = 20  # measurements that count
 START_S = 60
-ROLES = {"train": ("tokens_trained",), "engine": ("tokens_encoded", "tokens_generated")}
+ROLES = {"train": ("tokens_trained",), "engine": ENGINE_TOKENS}
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,13 @@ def _setup(settings: Settings, on_gpu: bool) -> str:
 
 
 def measure(store: Store, arms: Sequence[Settings], gpus: int, wall: float, whole: Effort, warm_up: Effort) -> None:
-    """Keep a run's rates, unless it mixed backbones, whose shares of the time cannot be told.
+    """Keep a run's rates, unless it mixed language models, whose shares of the time cannot be told.
 
     Rates leave out the warm-up, which is most of a small run and little of a large one.
     """
     setups = {_setup(settings, gpus > 0) for settings in arms}
-    if len(setups) > 1 or any(settings.cards.model not in (None, settings.model) for settings in arms):
+    models = {name for settings in arms for setting, name in cast(settings).items() if setting != EMBEDDER}
+    if len(setups) > 1 or len(models) > 1:
         return
     generated = (GPU if gpus else CPU).generated
     seconds, tokens, busy = {}, {}, 0.0
@@ -127,6 +130,12 @@ def _measurements(store: Store) -> Iterator[Measurement]:
     for file in sorted(listing(store.root / "rates"), key=lambda file: file.modified):
         with suppress(OSError, ValueError, TypeError):  # only an estimate depends on it
             yield Measurement(**json.loads(file.place.read_bytes()))
+
+
+def too_large_for_cpu(arms: Iterable[Settings]) -> str | None:
+    """One such language model, if the arms load any."""
+    names = (name for settings in arms for setting, name in model_names(settings).items() if setting != EMBEDDER)
+    return next((name for name in names if parameters(name) > LARGEST_ON_CPU), None)
 
 
 @cache

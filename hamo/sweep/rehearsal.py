@@ -21,6 +21,7 @@ from hamo.runtime.census import COUNT_S, Census, study_name
 from hamo.runtime.compute import RayCompute
 from hamo.runtime.resources import Effort, Terms
 from hamo.steps.runner import Executor, Runner
+from hamo.steps.sections.roles import RoleSettings
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 from hamo.steps.stream import list_stages, list_tasks
@@ -118,7 +119,7 @@ class Rehearsal:
         tokens = warm.tokens | {"tokens_trained": cold.tokens.get("tokens_trained", 0)}
         self._say("episodes", f"{await self._play(adapter, TURNS)} were played")
 
-        alone = replace(self._settings, cards=replace(self._settings.cards, model=None))
+        alone = replace(self._settings, cards=replace(self._settings.cards, model=None), roles=RoleSettings())
         gpus, wall = self._terms.hardware.gpus, time.monotonic() - started
         measure(self._store, [alone], gpus, wall, self._compute.effort(), replace(warm, seconds=seconds, tokens=tokens))
         self._say("rates", Rates(self._store, gpus > 0, self._terms.resources).of(alone).basis)

@@ -19,11 +19,12 @@ from hamo.runtime.cluster import Cluster, Node, working_nodes
 from hamo.runtime.resources import Terms
 from hamo.steps.runner import Runner
 from hamo.store.store import Store
+from hamo.sweep.casting import auditions, model_names
 from hamo.sweep.checkpoints import Checkpoints
 from hamo.sweep.experts import bad_records
 from hamo.sweep.heartbeat import Heartbeat
 from hamo.sweep.nodes import Requirements
-from hamo.sweep.preflight import allot, check_cpu_suffices, model_names, open_store
+from hamo.sweep.preflight import allot, check_cpu_suffices, open_store
 from hamo.sweep.rates import Rates, measure
 from hamo.sweep.records import describe_study
 from hamo.sweep.study import Study
@@ -104,6 +105,9 @@ def _compute(
 
     reader = Reader(store, archive)
     work = [trial for trial in trials if not reader.complete(trial)]
+    for audition in auditions(trial.arm.settings for trial in work):  # a finished study outlives its endpoints
+        for remark in audition.hold(study.settings.resources):
+            log.print(Text(remark), soft_wrap=True)
     record.provenance["stored_trials"] = len(trials) - len(work)
     archive.declare(record)
     archive.save_study(record)

@@ -164,6 +164,7 @@ def test_a_finished_sweep_computes_nothing_whatever_its_names_views_and_resource
         **{"name": "renamed", "seeds": "[0]", "design": "one_at_a_time", "max_gpus": "0"},
         **{"resources.train_workers": "2", "resources.episodes": "1", "resources.wait_seconds": "1"},
         **{"resources.gpu_gb": "1", "resources.patience_seconds": "1", "resources.checkpoint_seconds": "1"},
+        **{f"resources.endpoint_{name}": "1" for name in ("requests", "retries", "seconds")},
         **{"wandb.project": "p", "wandb.entity": "e", "margin": "1", "paper": "true"},
     }
     assert set(study) == set(STUDY_SPECS)

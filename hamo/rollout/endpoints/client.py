@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,26 +26,27 @@ QUOTED = 300
 HEADERS = ("accept", "accept-encoding", "connection", "content-length", "content-type", "host", "user-agent")
 
 
-@dataclass(frozen=True)
-class Limits:
-    """`requests` at once to one server, each with so many `retries`, and `seconds` for each try."""
-
-    requests: int
-    retries: int
-    seconds: float
-
-
 class _Refused(Exception):
     """The server will not take the request as it is. The text is its own, without the key."""
 
 
 class Clients:
-    """Belongs to one event loop. `remarks` says how servers fall short of what was asked."""
+    """Sends each server so many `requests` at once, and gives each try so many `seconds`. It keeps to one event loop.
 
-    def __init__(self, keys: Mapping[str, Key], limits: Limits, on_retry: Callable[[], None] = lambda: None) -> None:
-        self._keys, self._limits, self._on_retry = keys, limits, on_retry
+    `keys` are by role. `remarks` says how servers fall short of what was asked.
+    """
+
+    def __init__(
+        self,
+        keys: Mapping[str, Key],
+        requests: int,
+        retries: int,
+        seconds: float,
+        on_retry: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._keys, self._retries, self._seconds, self._on_retry = keys, retries, seconds, on_retry
         self._clients: dict[tuple[str, Key], openai.AsyncOpenAI] = {}
-        self._turns: dict[str, asyncio.Semaphore] = defaultdict(partial(asyncio.Semaphore, limits.requests))
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(partial(asyncio.Semaphore, requests))
         self._without: dict[tuple[Endpoint, str | None], set[str]] = defaultdict(set)  # by schema
         self._outages: dict[Endpoint, tuple[float, str]] = {}
         self.remarks: set[str] = set()
@@ -67,7 +68,7 @@ class Clients:
         reply = replace(reply, text=self._keys[endpoint.role].hidden_in(reply.text))
         return reply, usage or dialect.estimated_usage(question, reply)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await asyncio.gather(*(client.close() for client in self._clients.values()))
 
     async def _negotiate(self, endpoint: Endpoint, question: Question) -> bytes:
@@ -132,9 +133,9 @@ class Clients:
             self._clients[endpoint.url, key] = openai.AsyncOpenAI(
                 base_url=endpoint.url,
                 api_key="unused",  # or it would look for its own variable
-                max_retries=self._limits.retries,
+                max_retries=self._retries,
                 on_retry=lambda _: self._on_retry(),
-                timeout=httpx2.Timeout(self._limits.seconds, connect=min(CONNECT_S, self._limits.seconds)),
+                timeout=httpx2.Timeout(self._seconds, connect=min(CONNECT_S, self._seconds)),
                 http_client=openai.DefaultAsyncHttpxClient(event_hooks=hooks, follow_redirects=False),
             )
         return self._clients[endpoint.url, key]

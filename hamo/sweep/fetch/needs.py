@@ -17,12 +17,12 @@ from hamo.envs.webshop.tagger import MODEL, find_model
 from hamo.methods import METHODS
 from hamo.steps.settings import DomainName, Settings
 from hamo.store.places import place_of
+from hamo.sweep.casting import model_names
 from hamo.sweep.checkpoints import cached, local_folder, pinned_revision
 from hamo.sweep.fetch import contents
 from hamo.sweep.fetch.items import Item
 from hamo.sweep.fetch.sources import published
 from hamo.sweep.file import shipped
-from hamo.sweep.preflight import model_names
 from hamo.sweep.schema import find, suggestion
 from hamo.sweep.study import Study, expand_study
 
