@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from hamo.core.keys import fingerprint
 from hamo.core.records import Split
+from hamo.steps.sections.roles import BACKBONE
 from hamo.steps.settings import Settings
 from hamo.training.settings import TrainSettings
 
@@ -153,22 +154,22 @@ class Forecast:
         cost = {"tokens_trained": tokens * updates / batches, "updates": updates}
         self.jobs.append(Job("train", self._adapter, self.stage, self.domain, settings.model, cost))
 
-    def consult(self, calls: float, prompt: float, reply: float, *inputs: object) -> None:
-        """Questions to roles, with the tokens of each. They are priced as the backbone's."""
+    def consult(self, calls: float, prompt: float, reply: float, *inputs: object, role: str = "agent") -> None:
+        """Questions to a role, with the tokens of each."""
         settings = self.settings
         self._adapter = fingerprint(self._adapter, self.experts, self._seed, settings.model, settings.roles, inputs)
         generated = calls * min(reply, settings.roles.max_tokens)
         cost = {"tokens_encoded": calls * prompt, "tokens_generated": generated}
-        self.jobs.append(Job("consult", self._adapter, self.stage, self.domain, settings.model, cost))
+        self.jobs.append(Job("consult", self._adapter, self.stage, self.domain, self._playing(role), cost))
 
-    def practise(self, episodes: float, *inputs: object) -> None:
-        self.explore(self.experts, self._seed, self.settings.model, self._machine, inputs, episodes=episodes)
+    def practise(self, episodes: float, *inputs: object, role: str = "agent") -> None:
+        self.explore(self.experts, self._seed, self._playing(role), self._machine, inputs, episodes=episodes, role=role)
 
-    def explore(self, *inputs: object, episodes: float | None = None) -> None:
+    def explore(self, *inputs: object, episodes: float | None = None, role: str = "agent") -> None:
         size = replace(size_of(self.settings, self.domain, "train"), tasks=self.tasks if episodes is None else episodes)
         limits = self.settings.eval.max_turns, self.settings.eval.max_tokens
         self._adapter = fingerprint(self._adapter, limits, inputs)
-        self.jobs.append(Job("explore", self._adapter, self.stage, self.domain, self.settings.model, self._play(size)))
+        self.jobs.append(Job("explore", self._adapter, self.stage, self.domain, self._playing(role), self._play(size)))
 
     def evaluate(self) -> None:
         settings = self.settings
@@ -183,6 +184,10 @@ class Forecast:
             )
             cost = self._play(replace(size, tasks=size.tasks * rules.repeats), cards)
             self.jobs.append(Job("evaluate", key, self.stage, domain, settings.model, cost))
+
+    def _playing(self, role: str) -> str:
+        name: str = getattr(self.settings.roles, role, None) or BACKBONE
+        return self.settings.model if name == BACKBONE else name
 
     def _source(self, domain: str) -> object:
         return self.settings.domain(domain), replace(self.settings.data, eval_per_task=None)
