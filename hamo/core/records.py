@@ -235,13 +235,14 @@ class Move:
     """What an agent did with a turn. Without an action, it spent the turn on itself.
 
     `unusable` counts the turn's replies that its harness could make nothing of. A `free` turn does not count
-    towards the turn limit, so an agent must take only so many.
+    towards the turn limit, so an agent must take only so many. `cards` names the memories that it had retrieved.
     """
 
     reply: Reply
     action: str | None
     unusable: int = field(default=0, metadata=OPTIONAL)
     free: bool = field(default=False, metadata=OPTIONAL)
+    cards: tuple[str, ...] = field(default=(), metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)

@@ -62,4 +62,5 @@ async def _play(rollout: Rollout, world: World, model: Transcript | Conversation
         spent += not move.free
     scores = Scores.of([opening.score, *(turn.outcome.score for turn in turns if turn.outcome)])
     ending = ending or Ending.TURN_LIMIT
-    return Episode(rollout.task, ending, scores, tuple(turns), agent.cards, model.usage, tuple(model.segments))
+    cards = (*agent.cards, *dict.fromkeys(card for turn in turns for card in turn.move.cards))
+    return Episode(rollout.task, ending, scores, tuple(turns), cards, model.usage, tuple(model.segments))
