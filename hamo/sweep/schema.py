@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}  # by the name in `operator`
 NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
+INFINITY = ("inf", ".inf", "infinity", "∞")  # where `inf` is a choice. It stays text, since JSON has no such number
 STRICTNESS = pydantic.ConfigDict(allow_inf_nan=False)
 
 
@@ -91,6 +92,8 @@ class Spec:
         def tidy(item: Any) -> Any:
             if isinstance(item, bool) and bool not in leaves:
                 raise TypeError("true and false are not numbers")
+            if "inf" in choices and str(item).strip().lower() in INFINITY:
+                return "inf"
             if isinstance(item, int | float) and self.is_text:
                 return str(item)
             return choices.get(item.strip().lower(), item) if isinstance(item, str) else item
