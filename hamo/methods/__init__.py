@@ -7,6 +7,7 @@ from hamo.methods.baselines import Base, HarnessOnly, ModelOnly
 from hamo.methods.eto import Eto
 from hamo.methods.grpo import Grpo
 from hamo.methods.hamo import Hamo
+from hamo.methods.hcl.method import Hcl
 from hamo.methods.joint import Joint
 from hamo.methods.method import Method
 
@@ -19,4 +20,5 @@ METHODS: dict[str, Method[Any]] = {
     "eto": Eto(),
     "joint": Joint(),
     "grpo": Grpo(),
+    "hcl": Hcl(),
 }

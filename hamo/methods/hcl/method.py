@@ -1,0 +1,97 @@
+"""HCL as a method."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hamo.core.errors import InputError
+from hamo.core.keys import generator
+from hamo.core.protocols import Agent
+from hamo.core.records import Opening, Stage
+from hamo.methods.hcl.agent import HclAgent
+from hamo.methods.hcl.harness import LONGEST, Harness, HclState
+from hamo.methods.hcl.judging import learn_by_judge
+from hamo.methods.hcl.prompts import SLOTS, flaw, placeholders
+from hamo.methods.hcl.replaying import learn_by_replay
+from hamo.methods.method import Role
+from hamo.steps.forecast import Forecast
+from hamo.steps.settings import Settings
+from hamo.steps.steps import Steps
+
+GIVEN = 1000  # starting notes, and as many skills
+GAINING = 0.25  # of the candidates, in a forecast. Only those are tried on the anchors
+TURN = (900, 25)  # tokens that the harness's own calls encode and generate in a typical turn
+
+
+class Hcl:
+    """Its state is None until the first stage has been learned."""
+
+    roles: tuple[Role, ...] = ("optimizer", "judge", "distiller")
+    sections: tuple[str, ...] = ("hcl",)
+    at_once = False
+
+    def trains(self, settings: Settings) -> bool:
+        return False
+
+    def imitates(self, settings: Settings) -> bool:
+        return False
+
+    def check(self, settings: Settings) -> None:
+        hcl = settings.hcl
+        for name in SLOTS:
+            if problem := flaw(name, getattr(hcl, name)):
+                raise InputError(f"hcl.{name}: {problem}. Its placeholders are {placeholders(name)}.")
+        for name, texts in (("notes", hcl.notes), ("skills", hcl.skills)):
+            if len(texts) > GIVEN or not all(text.strip() and len(text) <= LONGEST for text in texts):
+                raise InputError(f"hcl.{name}: give up to {GIVEN:,} texts, each of 1 to {LONGEST:,} characters.")
+        if hcl.max_tokens >= settings.context:
+            raise InputError(f"hcl.max_tokens leaves no room for a prompt in a context of {settings.context} tokens.")
+        if hcl.gate == "judge":
+            return
+        if hcl.min_wins > hcl.validation:
+            raise InputError("hcl.min_wins is above hcl.validation, so no change could pass. Lower it.")
+        for domain in settings.stream:
+            most = len(settings.domain(domain).kinds()) * (settings.data.train_per_task or math.inf)
+            if most < 2 * settings.parts:
+                raise InputError(
+                    f"HCL's replay gate needs two tasks in every stage, and {domain} has at most {most} for "
+                    f"{settings.parts}. Lower parts, or raise data.train_per_task."
+                )
+
+    def initial(self) -> HclState | None:
+        return None
+
+    async def learn(self, state: HclState | None, stage: Stage, steps: Steps) -> HclState:
+        settings = steps.settings.hcl
+        tasks = generator(steps.seed("hcl tasks")).sample(stage.tasks, len(stage.tasks))
+        learn = learn_by_replay if settings.gate == "replay" else learn_by_judge
+        state = await learn(state or HclState(Harness.starting(settings)), stage.domain, tasks, steps)
+        steps.notes["hcl"] |= {"version": state.version, "anchors": [anchor.task.id for anchor in state.anchors]}
+        steps.journal.holds(state.harness.in_words())
+        return state
+
+    async def agents(
+        self, state: HclState | None, domain: str, openings: Sequence[Opening], steps: Steps
+    ) -> Sequence[Agent]:
+        harness = state.harness if state else Harness.starting(steps.settings.hcl)
+        if steps.settings.eval.cards == "none":
+            harness = replace(harness, memories=(), skills=())
+        return [HclAgent.of(harness, steps.settings, domain)] * len(openings)
+
+    def forecast(self, work: Forecast) -> None:
+        hcl = work.settings.hcl
+        work.turn = TURN
+        remembers = not {"memory", "capability"} <= set(hcl.frozen)
+        if hcl.gate == "judge":
+            episodes = min(work.tasks, hcl.episodes) * remembers
+            work.practise(episodes, hcl)
+            work.consult(episodes * (2 if hcl.mode == "stability" else 3), 2500, 200, hcl)
+            return
+        validation = min(hcl.validation, work.tasks // 2)
+        episodes = min(work.tasks - validation, hcl.episodes)
+        batches = math.ceil(episodes / hcl.batch)
+        rewrites = hcl.rewrites * sum(slot.part not in hcl.frozen for slot in SLOTS.values())
+        anchors = (work.stage - 1) * min(hcl.anchors, batches * hcl.anchors_per_batch)
+        candidates = batches * (remembers + rewrites)
+        work.practise(episodes + bool(candidates) * validation + candidates * (validation + GAINING * anchors), hcl)
+        work.consult(batches * (2 * remembers + 1 + rewrites), 900, 200, hcl)
