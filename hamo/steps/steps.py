@@ -146,6 +146,11 @@ class Steps:
         }
         return Adapter(trained.digest, str(self.runner.store.folder(trained.digest)))
 
+    def room(self, role: str) -> int:
+        """The tokens that a question to the role may have. An endpoint is taken to hold `context`."""
+        model = self.models.playing(role)
+        return (model.context if isinstance(model, Served) else self.settings.context) - self.settings.roles.max_tokens
+
     async def consult(
         self,
         role: str,
