@@ -9,6 +9,7 @@ from hamo.methods.grpo import Grpo
 from hamo.methods.hamo import Hamo
 from hamo.methods.hcl.method import Hcl
 from hamo.methods.joint import Joint
+from hamo.methods.memoharness.method import MemoHarness
 from hamo.methods.method import Method
 
 METHODS: dict[str, Method[Any]] = {
@@ -21,4 +22,5 @@ METHODS: dict[str, Method[Any]] = {
     "joint": Joint(),
     "grpo": Grpo(),
     "hcl": Hcl(),
+    "memoharness": MemoHarness(),
 }

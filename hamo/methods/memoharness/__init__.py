@@ -1,0 +1,1 @@
+"""MemoHarness: a frozen model in a harness that is searched on training tasks and adapted to each test case."""

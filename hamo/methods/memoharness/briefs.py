@@ -1,0 +1,66 @@
+"""What the controller and the distiller are shown. Every line and every list is bounded."""
+
+from collections.abc import Mapping, Sequence
+
+from hamo.core.records import Dialogue, Message, Served
+from hamo.methods.memoharness.bank import Bank, Case, Entry, Pattern
+from hamo.methods.memoharness.harness import clip
+from hamo.steps.steps import Steps
+
+BYTES_PER_TOKEN = 3  # prose has about 4, and a shop's pages fewer
+LEAST_ROOM = 2048  # tokens for the instructions and the harness, which are always shown
+TEXT = 120  # characters of a playbook that is only mentioned
+
+SETTING = (
+    "A language-model agent plays text tasks. Its model is fixed, but its harness can be changed. The harness has "
+    "six dimensions: context, tools, generation, orchestration, memory and output. Rewards run from 0 to 1. "
+    "A failure's dimension comes from coarse rules, so check it against what the agent did."
+)
+
+
+def brief(role: str, instructions: str, evidence: Mapping[str, Sequence[str]], subject: str, steps: Steps) -> Dialogue:
+    """Evidence is listed by title, the best first. Until all fits, the longest list loses its last line."""
+    system = f"{SETTING}\n\n{instructions}"
+    context = model.context if isinstance(model := steps.models.playing(role), Served) else steps.settings.context
+    room = BYTES_PER_TOKEN * (context - steps.settings.roles.max_tokens)
+    lists = {title: list(lines) for title, lines in evidence.items()}
+    while True:
+        sections = {title: "\n".join([f"{title}:", *lines]) for title, lines in lists.items() if lines}
+        text = "\n\n".join([*sections.values(), subject])
+        if not sections or len((system + text).encode()) <= room:
+            return Message("system", system), Message("user", text)
+        lists[max(sections, key=lambda title: len(sections[title]))].pop()
+
+
+def rules_of(rules: str) -> dict[str, list[str]]:
+    return {"The agent's rules": [clip(line, 1000) for line in rules.splitlines() if line.strip()][:60]}
+
+
+def outcome_line(entry: Entry) -> str:
+    diagnosis = entry.diagnosis
+    blamed = f"failed ({', '.join([diagnosis.dimension, *diagnosis.secondary])}): " if diagnosis.dimension else ""
+    return f"reward {entry.reward:.2f}, {blamed}{diagnosis.analysis}"
+
+
+def entry_line(entry: Entry, harness: str) -> str:
+    """`harness` says what it was played with."""
+    return f'- "{clip(entry.case.goal, 240)}" [{harness}] {outcome_line(entry)}. Last turns: {entry.last_turns}'
+
+
+def standing_line(case: Case, bank: Bank) -> str:
+    standing = bank.standing(case)
+    failures = ", ".join(f"{count} {dimension}" for dimension, count in standing.failures.most_common())
+    return (
+        f'"{clip(case.goal, 240)}" has failed {standing.streak} times running. Failures: {failures}. '
+        f"Recent reward {standing.reward:.2f}, {standing.trend}."
+    )
+
+
+def pattern_text(pattern: Pattern) -> str:
+    return f"{pattern.description} Suggested: {pattern.change} Expected: {pattern.effect}"
+
+
+def pattern_lines(bank: Bank, environment: str, most: int) -> list[str]:
+    """That environment's before the others, and the newest first."""
+    ranked = sorted(bank.patterns, key=lambda pattern: (pattern.environment != environment, -pattern.id))
+    return [f"- In {p.environment}, {p.dimension}, {len(p.cases)} cases: {pattern_text(p)}" for p in ranked[:most]]

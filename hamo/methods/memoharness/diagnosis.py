@@ -1,0 +1,61 @@
+"""Coarse rules that blame a failed episode on a dimension. They use no model."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from hamo.core.records import Ending, Episode
+from hamo.methods.memoharness.harness import clip
+from hamo.methods.memoharness.repair import is_action
+from hamo.steps.sections.memoharness import Dimension
+
+CUT_OFF, UNPARSABLE, REJECTED = 0.2, 0.2, 0.3  # shares of an episode's turns that are tolerated
+LOOP = 3
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """A success has no dimension."""
+
+    dimension: Dimension | None
+    secondary: tuple[Dimension, ...]
+    analysis: str
+
+    @property
+    def success(self) -> bool:
+        return self.dimension is None
+
+
+def diagnose(episode: Episode, verbs: Sequence[str]) -> Diagnosis:
+    """The first rule that matches gives the dimension, and the others the secondary ones."""
+    turns = len(episode.turns)
+    if episode.ending is Ending.SUCCESS:
+        return Diagnosis(None, (), f"solved in {turns} turns")
+    ending = "the simulator crashed" if episode.ending is Ending.SIMULATOR_CRASH else "it ran out of turns"
+    faults = dict(_faults(episode, verbs)) or {"orchestration": f"{ending} after {turns}"}
+    main, *secondary = faults
+    return Diagnosis(main, tuple(secondary), "; ".join(faults.values()))
+
+
+def _faults(episode: Episode, verbs: Sequence[str]) -> Iterator[tuple[Dimension, str]]:
+    moves, turns = [turn.move for turn in episode.turns], len(episode.turns)
+    answered = [(turn.move.action or "", turn.outcome) for turn in episode.turns if turn.outcome]
+    if (cut := sum(move.reply.cut_off for move in moves)) > CUT_OFF * turns:
+        yield "generation", f"{cut} of {turns} replies were cut off"
+    if (
+        bad := sum(move.unusable > 0 or not is_action(move.action or "", verbs) for move in moves)
+    ) > UNPARSABLE * turns:
+        yield "output", f"{bad} of {turns} replies held no action"
+    if (rejected := sum(not outcome.valid for _, outcome in answered)) > REJECTED * turns:
+        yield (
+            ("tools", f"{rejected} of {turns} actions were rejected")
+            if verbs
+            else ("output", "its answer was malformed")
+        )
+    for (action, _), times in Counter((action, outcome.observation) for action, outcome in answered).most_common(1):
+        if times >= LOOP:
+            yield "memory", f'"{clip(action, 50)}" got the same answer {times} times'
+    if episode.ending is Ending.FAILURE:
+        yield "context", f'its own choice "{clip(answered[-1][0], 50)}" ended the task'
+    elif episode.ending is Ending.CONTEXT_LIMIT:
+        yield "context", "the prompt outgrew the model's context"
