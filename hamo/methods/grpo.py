@@ -7,7 +7,7 @@ from hamo.core.protocols import Agent
 from hamo.core.records import Adapter, Ending, Episode, Opening, Stage
 from hamo.methods.baselines import ModelOnly
 from hamo.methods.prompting import chat_agent
-from hamo.methods.reinforcement import forecast_reinforcement, reinforce
+from hamo.methods.reinforcement import check_reinforcement, forecast_reinforcement, reinforce
 from hamo.steps.forecast import Forecast
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
@@ -17,6 +17,12 @@ class Grpo(ModelOnly):
     """One adapter, reinforced on each stage in turn."""
 
     sections = ("grpo",)
+
+    def imitates(self, settings: Settings) -> bool:
+        return False
+
+    def check(self, settings: Settings) -> None:
+        check_reinforcement(settings)
 
     async def learn(self, state: Adapter | None, stage: Stage, steps: Steps) -> Adapter | None:
         return await reinforce(steps, stage, state, OutcomeCoach(steps.settings, stage.domain))

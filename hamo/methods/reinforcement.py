@@ -7,13 +7,14 @@ from itertools import count, islice
 from statistics import fmean, mean, stdev
 from typing import Any, Protocol, TypeVar
 
-from hamo.core.errors import DamagedAdapter, MethodError
+from hamo.core.errors import DamagedAdapter, InputError, MethodError
 from hamo.core.keys import derive_seed, fingerprint, generator
 from hamo.core.protocols import Agent
 from hamo.core.records import Adapter, Decoding, Episode, Opening, Stage, Task
 from hamo.rollout.episode import Rollout
-from hamo.steps.forecast import Forecast
+from hamo.steps.forecast import Forecast, size_of
 from hamo.steps.reinforcement import Keep, Sample, Sampled, Update
+from hamo.steps.settings import Settings
 from hamo.steps.step import Step
 from hamo.steps.steps import Steps
 from hamo.store.store import TRAIN
@@ -72,7 +73,14 @@ async def reinforce(steps: Steps, stage: Stage, adapter: Adapter | None, coach: 
         await coach.review([opening for opening in openings for _ in range(grpo.group)], episodes, update)
     adapter = await policy.keep()
     notes["adapter"] = adapter and adapter.digest
+    if remarks := list(_remarks(bool(policy.working), counts["shortened"] + counts["skipped"])):
+        steps.notes.setdefault("remarks", []).extend(remarks)
     return adapter
+
+
+def check_reinforcement(settings: Settings) -> None:
+    if (settings.grpo.max_tokens or 0) >= settings.context:
+        raise InputError(f"grpo.max_tokens leaves no room for a prompt in a context of {settings.context} tokens.")
 
 
 def forecast_reinforcement(work: Forecast, *inputs: object) -> None:
@@ -81,11 +89,19 @@ def forecast_reinforcement(work: Forecast, *inputs: object) -> None:
     episodes = grpo.tasks * grpo.group
     work.practise(grpo.updates * episodes, grpo, settings.lora, settings.train.max_tokens, *inputs)
     played = work.jobs[-1].cost
-    train = grpo.training(settings.train, episodes, episodes * work.turns)
+    turns = max(1, min(size_of(settings, work.domain, "train").turns, settings.eval.max_turns))
+    train = grpo.training(settings.train, episodes, episodes * turns)
     work.train({work.domain: grpo.updates * episodes}, grpo, train=train)
     passes = grpo.epochs + (grpo.kl > 0) + (grpo.epochs > 1 or train.batch_size < episodes)
     tokens = passes * (played["tokens_encoded"] + played["tokens_generated"])
     work.jobs[-1] = replace(work.jobs[-1], cost={**work.jobs[-1].cost, "tokens_trained": tokens})
+
+
+def _remarks(trained: bool, too_long: int) -> Iterator[str]:
+    if not trained:
+        yield "GRPO learned nothing in a stage, since the episodes of every group earned the same reward."
+    if too_long:
+        yield "GRPO did not train on some replies, which came beyond train.max_tokens."
 
 
 def _shuffled(tasks: Sequence[Task], seed: int) -> Iterator[Task]:
@@ -115,18 +131,12 @@ class _Policy:
     steps: Steps
     reference: Adapter | None
     lineage: str
-    working: list[str] = field(default_factory=list)  # each update's digest
-    keys: list[str] = field(default_factory=list)  # and its step's
+    working: Adapter | None = None
+    keys: list[str] = field(default_factory=list)  # of the updates that led to it
 
     @property
     def adapter(self) -> Adapter | None:
-        if not self.working:
-            return self.reference
-        return Adapter(self.working[-1], str(self.steps.runner.store.folder(self.working[-1])))
-
-    @property
-    def _spent(self) -> str | None:
-        return self.working[-2] if len(self.working) > 1 else None
+        return self.working or self.reference
 
     async def sample(self, domain: str, openings: Sequence[Opening], coach: Coach, update: int) -> list[list[Sampled]]:
         steps, settings = self.steps, self.steps.settings
@@ -151,15 +161,20 @@ class _Policy:
         train = grpo.training(settings.train, len(plays), sum(len(each.episode.turns) for each in batch if each.tokens))
         lesson = Reinforcement(plays, self.reference, grpo.loss, self.lineage, continues=bool(self.working))
         backbone, seed = self.steps.models.backbone.backbone, derive_seed(self.steps.seed("reinforce"), update)
-        [updated] = await self._run([step := Update(backbone, self.adapter, lesson, settings.lora, train, seed, self._spent)])
-        self.working.append(updated.working)
+        step = Update(backbone, self.adapter, lesson, settings.lora, train, seed)
+        [updated] = await self._run([step])
+        self.working = self._stored(updated.working)
         self.keys.append(step.key)
         return updated.log
 
     async def keep(self) -> Adapter | None:
-        if self.working:
-            await self._run([Keep(self.working[-1], self._spent)])
-        return self.adapter
+        if not self.working:
+            return self.reference
+        [kept] = await self._run([Keep(self.working.digest)])
+        return self._stored(kept.digest)
+
+    def _stored(self, digest: str) -> Adapter:
+        return Adapter(digest, str(self.steps.runner.store.folder(digest)))
 
     async def _run(self, wanted: Sequence[Step[T]]) -> list[T]:
         """If the working adapter is lost, so are the updates that led to it, and the trial's next walk redoes them."""
@@ -167,7 +182,7 @@ class _Policy:
         try:
             return await runner.run(wanted)
         except DamagedAdapter:
-            if not self.working or await asyncio.to_thread(runner.store.can_continue, self.working[-1]):
+            if not self.working or await asyncio.to_thread(runner.store.is_whole, self.working.digest):
                 raise
         try:
             return await runner.run(wanted)  # another job may have stored these, and gone past them

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,13 @@ import ray
 from ray.util.placement_group import PlacementGroup
 
 from hamo.core.errors import HamoError, InfrastructureError, StoreError
-from hamo.core.records import Backbone
+from hamo.core.records import Adapter, Backbone
 from hamo.runtime.actors import PLACING_S, Actor, ActorWorker, answer, loaded, prepare_process, spawn
 from hamo.runtime.cluster import on
 from hamo.runtime.pools import Nodes
 from hamo.runtime.scratch import scratch_folder
 from hamo.store.snapshots import StoredSnapshots
-from hamo.store.store import Store
+from hamo.store.store import FOLDER_FILES, Store
 from hamo.training.settings import TrainJob, TrainLog
 
 Order = tuple[TrainJob, Store] | None  # None ends the group
@@ -156,14 +157,24 @@ def _serve(config: dict[str, Any]) -> None:
         job, store = order
         try:
             with scratch_folder() as scratch:
-                if job.parent:
-                    job = replace(job, parent=replace(job.parent, path=str(store.adapter(job.parent.digest, scratch))))
+                job = with_local_adapters(job, store, scratch)
                 (folder := scratch / "trained").mkdir()
                 snapshots = StoredSnapshots(store, job.name, group.checkpoint_seconds) if job.name else None
                 log = trainer.train(job, folder, foreman.note.remote, snapshots)
                 result = None if rank else (store.keep_folder(folder), log)
         except HamoError as error:
             result = error
+
+
+def with_local_adapters(job: TrainJob, store: Store, scratch: Path) -> TrainJob:
+    """Each has been checked against its digest, and is on this node."""
+
+    @cache
+    def local(adapter: Adapter | None) -> Adapter | None:
+        return adapter and replace(adapter, path=str(store.adapter(adapter.digest, scratch, FOLDER_FILES)))
+
+    lesson = job.reinforcement and replace(job.reinforcement, reference=local(job.reinforcement.reference))
+    return replace(job, parent=local(job.parent), reinforcement=lesson)
 
 
 def _meet(group: Group, foreman: Any, rank: int, scratch: Path) -> None:

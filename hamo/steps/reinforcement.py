@@ -1,16 +1,14 @@
 """GRPO's steps: sampling a group of episodes, one update, and keeping the stage's last adapter.
 
-An update leaves a working adapter, with the optimiser's state beside it. Later steps remove both once they are
-superseded, and the update's record still counts. That is safe since a working adapter belongs to one lineage alone.
+An update leaves a working adapter, whose folder also holds the optimiser's state. The store removes it once the next
+step has spent it, and the update's record still counts. That is safe since the folder names its lineage.
 """
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from dataclasses import dataclass, replace
 
-from hamo.core.keys import UNKEYED, derive_seed
+from hamo.core.keys import derive_seed
 from hamo.core.records import Adapter, Backbone, Episode
 from hamo.rollout.episode import Rollout
 from hamo.steps.builtin import play_cost
@@ -64,16 +62,16 @@ class Sample(Step[list[Sampled]]):
 
 @dataclass(frozen=True)
 class Updated:
-    """`working` is the digest of an adapter that may be gone."""
+    """The adapters are named as in `hamo.store.store.Folders`."""
 
-    working: str
     log: TrainLog
+    working: str
+    spent: str | None
+    digest: None = None
 
 
 @dataclass(frozen=True)
 class Update(Step[Updated]):
-    """`spent` is the working adapter that `parent` superseded."""
-
     kind, version, output = TRAIN, 1, Updated
     transient = True
     backbone: Backbone
@@ -82,13 +80,12 @@ class Update(Step[Updated]):
     lora: LoraSettings
     train: TrainSettings
     seed: int
-    spent: str | None = field(default=None, metadata=UNKEYED)
 
     async def compute(self, compute: Compute, store: Store) -> Updated:
-        if self.spent:
-            await asyncio.to_thread(store.retire, self.spent)
-        job = TrainJob(self.backbone, self.parent, (), self.lora, self.train, self.seed, name=self.key)
-        return Updated(*await compute.train(replace(job, reinforcement=self.reinforcement), store))
+        lesson = self.reinforcement
+        job = TrainJob(self.backbone, self.parent, (), self.lora, self.train, self.seed, None, self.key, lesson)
+        working, log = await compute.train(job, store)
+        return Updated(log, working, self.parent.digest if self.parent and lesson.continues else None)
 
     def cost(self, output: Updated) -> Mapping[str, int]:
         return {"tokens_trained": output.log.tokens, "updates": len(output.log.losses)}
@@ -97,26 +94,18 @@ class Update(Step[Updated]):
 @dataclass(frozen=True)
 class Kept:
     digest: str
+    spent: str
 
 
 @dataclass(frozen=True)
 class Keep(Step[Kept]):
-    """Makes the last working adapter a lasting one, which the store checks as it does any training's."""
+    """Turns the last working adapter into a lasting one, like any training's."""
 
     kind, version, output = TRAIN, 1, Kept
     working: str
-    spent: str | None = field(default=None, metadata=UNKEYED)
 
     async def compute(self, compute: Compute, store: Store) -> Kept:
-        await asyncio.to_thread(self._tidy, store)
-        return Kept(self.working)
+        return Kept(await asyncio.to_thread(store.keep_lasting, self.working), self.working)
 
     def cost(self, output: Kept) -> Mapping[str, int]:
         return {"updates": 0}  # a trial's file lists the steps that have a cost, and cleaning spares those
-
-    def _tidy(self, store: Store) -> None:
-        with TemporaryDirectory() as scratch:
-            store.adapter(self.working, Path(scratch))
-        store.retire(self.working, keep_adapter=True)
-        if self.spent:
-            store.retire(self.spent)

@@ -2,16 +2,18 @@
 
 Content is written first, under its digest, and the small record that points to it last, so any number of jobs can
 share a store. A result that is damaged counts as missing, and is the only kind that is ever replaced.
+
+A working adapter is one between two updates of GRPO. It is removed once a stored step has spent it.
 """
 
 import hashlib
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 from hamo.core.errors import DamagedAdapter, InfrastructureError, StoreError, outage
 from hamo.core.keys import fingerprint
@@ -23,11 +25,21 @@ FORMAT = 1
 TRAIN = "train"  # the kind of step whose output names a folder
 # Anything else in an adapter's folder is a user's, and is left alone.
 ADAPTER_FILES = {"adapter_config.json", "adapter_model.safetensors", "probe.json"}
+FOLDER_FILES = {*ADAPTER_FILES, "optimiser.safetensors"}  # a working adapter's
 READERS = 16  # requests at once to S3
 
 
-def folder_named(kind: str, content: bytes) -> str | None:
-    return output["digest"] if kind == TRAIN and (output := json.loads(content)) else None
+class Folders(NamedTuple):
+    """Those that a step's output names: a lasting adapter, a working one, and the working one that it replaces."""
+
+    digest: str | None = None
+    working: str | None = None
+    spent: str | None = None
+
+    @classmethod
+    def of(cls, kind: str, content: bytes) -> "Folders":
+        output = json.loads(content) if kind == TRAIN else None
+        return cls(output["digest"], output.get("working"), output.get("spent")) if output else cls()
 
 
 def _digest(files: Mapping[str, bytes]) -> str:
@@ -93,47 +105,44 @@ class Store:
                 publish(record, pointer, replace=True)
             if kind == TRAIN:
                 self.snapshot(key).unlink(missing_ok=True)
+                if (named := Folders.of(kind, first or content)).spent and named.spent != named.digest:
+                    self.remove_folder(named.spent)
             return first or content
 
         return self._patiently("write", write)
 
+    def discard(self, kind: str, keys: Sequence[str]) -> None:
+        """Have these steps computed again."""
+        self._patiently("write", lambda: [self.record(kind, key).unlink(missing_ok=True) for key in keys])
+
     def keep_folder(self, local: Path) -> str:
         """Copy a folder into the store, and return the digest of its files."""
-        digest = _digest(files := {file.name: file.read_bytes() for file in local.iterdir()})
-        assert files.keys() <= ADAPTER_FILES
+        return self._keep({file.name: file.read_bytes() for file in local.iterdir()})
 
-        def write() -> None:
-            self.check_mounted()
-            for name, content in files.items():
-                publish(self.folder(digest) / name, content, replace=True)
+    def keep_lasting(self, working: str) -> str:
+        """Copy a working adapter without its optimiser's state, and return the copy's digest."""
+        files = self._read(working) or self._give_up(working)
+        return self._keep({name: content for name, content in files.items() if name in ADAPTER_FILES})
 
-        self._patiently("write", write)
-        return digest
+    def is_whole(self, digest: str) -> bool:
+        return self._read(digest) is not None
 
-    def fetch_folder(self, digest: str, scratch: Path) -> Path | None:
-        """The folder on this machine, as a copy under `scratch` if it is on S3. None if it is damaged."""
-
-        def read() -> dict[str, bytes]:
-            self.check_mounted()
-            return {file.name: file.read_bytes() for file in self._files(digest)}
-
-        if _digest(files := self._patiently("read", read)) != digest:
+    def fetch_folder(self, digest: str, scratch: Path, names: Collection[str] = ADAPTER_FILES) -> Path | None:
+        """The folder on this machine, as a copy of `names` under `scratch` if it is on S3. None if it is damaged."""
+        if (files := self._read(digest)) is None:
             return None
         if isinstance(stored := self.folder(digest), Path):
             return stored
         try:
-            for name, content in files.items():
-                publish(scratch / digest / name, content, replace=True)
+            for name in files.keys() & names:
+                publish(scratch / digest / name, files[name], replace=True)
         except OSError as error:
             raise InfrastructureError(f"An adapter could not be copied to {scratch}: {error.strerror}.") from None
         return scratch / digest
 
-    def adapter(self, digest: str, scratch: Path) -> Path:
+    def adapter(self, digest: str, scratch: Path, names: Collection[str] = ADAPTER_FILES) -> Path:
         """As `fetch_folder`, but a damaged one is removed, so that its training counts as missing."""
-        if local := self.fetch_folder(digest, scratch):
-            return local
-        self.remove_folder(digest)
-        raise DamagedAdapter(f"The stored adapter {digest[:12]} is damaged. The next run trains it again.")
+        return self.fetch_folder(digest, scratch, names) or self._give_up(digest)
 
     def remove_folder(self, digest: str) -> None:
         with suppress(OSError):
@@ -155,7 +164,30 @@ class Store:
         return self.root / "content" / digest[:2] / f"{digest}.json"
 
     def _files(self, digest: str) -> list[Place]:
-        return [f.place for f in listing(self.folder(digest), recursive=False) if f.place.name in ADAPTER_FILES]
+        return [f.place for f in listing(self.folder(digest), recursive=False) if f.place.name in FOLDER_FILES]
+
+    def _keep(self, files: Mapping[str, bytes]) -> str:
+        assert files.keys() <= FOLDER_FILES
+        digest = _digest(files)
+
+        def write() -> None:
+            self.check_mounted()
+            for name, content in files.items():
+                publish(self.folder(digest) / name, content, replace=True)
+
+        self._patiently("write", write)
+        return digest
+
+    def _read(self, digest: str) -> dict[str, bytes] | None:
+        def read() -> dict[str, bytes]:
+            self.check_mounted()
+            return {file.name: file.read_bytes() for file in self._files(digest)}
+
+        return files if _digest(files := self._patiently("read", read)) == digest else None
+
+    def _give_up(self, digest: str) -> NoReturn:
+        self.remove_folder(digest)
+        raise DamagedAdapter(f"The stored adapter {digest[:12]} is damaged. The next run trains it again.")
 
     def _get(self, kind: str, key: str) -> bytes | None:
         try:
@@ -166,7 +198,7 @@ class Store:
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             content = self.content(digest := json.loads(pointer)["content"]).read_bytes()
             whole = hashlib.sha256(content).hexdigest() == digest
-            if whole and (not (folder := folder_named(kind, content)) or self._files(folder)):
+            if whole and (not (folder := Folders.of(kind, content).digest) or self._files(folder)):
                 return content
         self.check_mounted()
         self.damaged.add(str(record))

@@ -15,39 +15,44 @@ from rich.filesize import decimal
 from hamo.analysis.archive import LEDGER_KEY, SILENT_S, STARTED, Archive, TrialFile, TrialRecord
 from hamo.analysis.wording import counted
 from hamo.core.errors import InputError, StoreError
-from hamo.runtime.scratch import scratch_folder
-from hamo.steps.builtin import Evaluate
+from hamo.steps.builtin import Evaluate, Practise
 from hamo.steps.exploration import Explore
+from hamo.steps.reinforcement import Sample
 from hamo.store.places import Listed, Place, listing, place_of, subfolders
-from hamo.store.store import ADAPTER_FILES, READERS, TRAIN, Store, folder_named
+from hamo.store.store import FOLDER_FILES, READERS, TRAIN, Folders, Store
 from hamo.sweep.folders import STORE
 from hamo.sweep.jobs import MARKS
 
 # These fill a store, and trials' files list them. Experts, cards and embeddings are small, and are always kept.
-BULKY = (TRAIN, Evaluate.kind, Explore.kind)
+BULKY = (TRAIN, Evaluate.kind, Explore.kind, Practise.kind, Sample.kind)
 IN_FLIGHT_S = 3600  # a file that nothing points to yet may be that of a result which is being written
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A step's record. Without `content`, it is damaged. `folder` is a training's adapter."""
+    """A step's record. Without `content`, it is damaged."""
 
     file: Listed
     kind: str
     key: str
     content: str | None
-    folder: str | None
+    folders: Folders
 
 
 def verify(out: str, repair: bool, console: Console) -> int:
     """The exit status."""
     store = _existing(out)
     steps = _read_steps(store)
-    adapters = {step.folder for step in steps if step.folder}
-    broken = {digest for digest in adapters if not _adapter_is_whole(store, digest)}
-    damaged = [step for step in steps if step.content is None or step.folder in broken]
+    adapters = _adapters(steps)
+    if broken := {digest for digest in adapters if not store.is_whole(digest)}:
+        steps = _read_steps(store)  # a running study may have spent a working adapter since
+        broken &= _adapters(steps)
+    damaged = [step for step in steps if step.content is None or _made(step) in broken]
+    updates = {step.folders.working: step for step in steps if step.folders.working}
     for step in damaged:
-        console.out(f"Damaged: {step.file.place if step.content is None else store.folder(str(step.folder))}")
+        console.out(f"Damaged: {store.folder(str(_made(step))) if _made(step) in broken else step.file.place}")
+        if step.folders.spent in updates:  # only the updates that led to it can make it again
+            damaged.append(updates.pop(step.folders.spent))
         if repair:
             step.file.place.unlink(missing_ok=True)
     console.out(f"{counted(len(steps), 'step')} and {counted(len(adapters), 'adapter')}; {len(damaged)} damaged.")
@@ -63,11 +68,11 @@ def clean(out: str, superseded: bool, dry_run: bool, console: Console) -> None:
     needs = _needs(store.root.parent, superseded)  # last, so that it is fresh
 
     def unused(step: Stored) -> bool:
-        listed = step.kind in BULKY and (step.kind != TRAIN or step.folder)  # a round of DPO may train nothing
+        listed = step.kind in BULKY and (step.kind != TRAIN or _made(step))  # a round of DPO may train nothing
         return bool(listed) and step.key[:LEDGER_KEY] not in needs.steps and step.file.modified < needs.since
 
     dropped, kept = [step for step in steps if unused(step)], [step for step in steps if not unused(step)]
-    used, freed = ({name for s in group for name in (s.content, s.folder)} for group in (kept, dropped))
+    used, freed = ({*(step.content for step in group), *_adapters(group)} for group in (kept, dropped))
 
     def spare(file: Listed, digest: str) -> bool:
         return digest not in used and (digest in freed or file.modified < settled)
@@ -124,8 +129,18 @@ def _needs(out: Place, superseded: bool) -> Needs:
     return needs
 
 
+def _made(step: Stored) -> str | None:
+    return step.folders.digest or step.folders.working
+
+
+def _adapters(steps: list[Stored]) -> set[str]:
+    """Those that the store should hold for these steps: all lasting ones, and the working ones that none has spent."""
+    working = {step.folders.working for step in steps} - {step.folders.spent for step in steps}
+    return {digest for digest in (*working, *(step.folders.digest for step in steps)) if digest}
+
+
 def _ours(file: Listed) -> bool:
-    return file.place.name in ADAPTER_FILES or file.place.name.endswith(".draft")
+    return file.place.name in FOLDER_FILES or file.place.name.endswith(".draft")
 
 
 def _open(file: Place) -> TrialFile:
@@ -146,13 +161,8 @@ def _read_steps(store: Store) -> list[Stored]:
     def read(file: Listed) -> Stored:
         kind, key = file.place.parent.parent.name, file.place.name.removesuffix(".json")
         if (content := store.get(kind, key)) is None:
-            return Stored(file, kind, key, None, None)
-        return Stored(file, kind, key, hashlib.sha256(content).hexdigest(), folder_named(kind, content))
+            return Stored(file, kind, key, None, Folders())
+        return Stored(file, kind, key, hashlib.sha256(content).hexdigest(), Folders.of(kind, content))
 
     with ThreadPoolExecutor(READERS) as readers:
         return list(readers.map(read, (f for f in listing(store.root / "steps") if f.place.name.endswith(".json"))))
-
-
-def _adapter_is_whole(store: Store, digest: str) -> bool:
-    with scratch_folder() as scratch:
-        return store.fetch_folder(digest, scratch) is not None
