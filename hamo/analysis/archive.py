@@ -55,7 +55,7 @@ class ArmRecord:
     @cached_property
     def essentials(self) -> dict[str, str]:
         """All that its scores depend on. Files count by their content, wherever they are."""
-        idle = (".trajectories", "agent_tuning.chat", "eval.ceiling")
+        idle = (".trajectories", "agent_tuning.chat", "text.manifest", "eval.ceiling")
         return {key: show(v, brief=True) for key, v in self.dotted.items() if not key.endswith(idle)} | self.sources
 
 

@@ -17,6 +17,7 @@ MEASURING = (
     *("scienceworld.tasks", "scienceworld.splits", "scienceworld.simplifications"),
     *("alfworld.tasks", "alfworld.splits", "alfworld.test"),
     *("webshop.catalogue", "webshop.goals", "webshop.splits", "webshop.price_seed"),
+    *("text.manifest", "text.tasks"),
 )
 
 

@@ -74,6 +74,9 @@ class EnvironmentSettings(Protocol):
     def check(self) -> None:
         """Raise `InputError` if a value is wrong, or if this machine lacks something that it needs."""
 
+    def check_split(self, split: Split) -> None:
+        """Raise `InputError` if it is known to have nothing to evaluate on."""
+
     def environment(self) -> Environment: ...
 
     def remarks(self) -> list[str]:
@@ -82,8 +85,14 @@ class EnvironmentSettings(Protocol):
     def kinds(self) -> tuple[str, ...]:
         """The task types to use."""
 
+    def only(self, kinds: tuple[str, ...]) -> "EnvironmentSettings":
+        """The same environment, with these task types in place of its own."""
+
     def briefing(self) -> tuple[str, tuple[str, ...]]:
-        """The system message, with an `{actions}` placeholder, and the action list."""
+        """The system message, with an `{actions}` placeholder, and the action list.
+
+        The list is empty where a whole reply is the answer to a single question.
+        """
 
 
 class Engine(Protocol):

@@ -35,6 +35,11 @@ def task_of(id: str) -> str:
     return id.partition("#")[0].partition("@")[0]
 
 
+def environment_of(domain: str) -> str:
+    """A domain is an environment, or one of its task types as `ENV/KIND`."""
+    return domain.partition("/")[0]
+
+
 @dataclass(frozen=True)
 class Outcome:
     """The environment's answer to an action. Scores run to 100 and may be negative."""

@@ -11,10 +11,10 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 from py4j.protocol import Py4JError, Py4JJavaError
@@ -100,7 +100,9 @@ class ScienceWorldSettings:
     trajectories: tuple[str, ...] = setting((), "Trajectory files whose recordings replace the simulator's expert.")
     rules: str = setting(RULES, "The system message.", placeholders=("actions",))
     actions: tuple[str, ...] = setting(
-        ACTIONS, "The action list, one line each. Its first words also help to find the action in a reply."
+        ACTIONS,
+        "The action list, one line each. Its first words also help to find the action in a reply.",
+        min_length=1,
     )
 
     def environment(self) -> "ScienceWorld":
@@ -117,6 +119,9 @@ class ScienceWorldSettings:
     def kinds(self) -> tuple[str, ...]:
         return tuple(kind for kind in KINDS if kind in self.tasks)
 
+    def only(self, kinds: tuple[str, ...]) -> Self:
+        return replace(self, tasks=kinds)
+
     def check(self) -> None:
         for kind in self.tasks:
             if kind not in KINDS:
@@ -125,6 +130,9 @@ class ScienceWorldSettings:
         for split in SPLITS if self.splits == "eto" else ():
             if not self._listed(split):
                 raise InputError(f"ETO's {split} list has none of scienceworld.tasks. Choose other tasks or splits.")
+
+    def check_split(self, split: Split) -> None:
+        """Every task type has all three."""
 
     def check_experts(self) -> None:
         """The simulator has its own."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from hamo.core.keys import derive_seed
-from hamo.core.records import Adapter, Decoding, Scores, Stage, Task, Trajectory
+from hamo.core.records import Adapter, Decoding, Scores, Stage, Task, Trajectory, environment_of
 from hamo.methods.baselines import ModelOnly
 from hamo.methods.prompting import chat_agent, demonstrations
 from hamo.rollout.episode import Rollout
@@ -56,7 +56,7 @@ def compare(experts: Sequence[Trajectory], attempts: dict[Task, Attempt], settin
     for expert, dialogue in zip(experts, demonstrations(experts, settings), strict=True):
         attempt = attempts[expert.opening.task]
         reward = Scores.of([expert.opening.score, *(exchange.outcome.score for exchange in expert.exchanges)]).best
-        if reward > attempt.reward and expert.domain in settings.eto.cut:
+        if reward > attempt.reward and environment_of(expert.domain) in settings.eto.cut:
             attempt = replace(attempt, replies=attempt.replies[: len(expert.exchanges) + settings.eto.extra_turns])
         if reward != attempt.reward:
             comparisons.append(Comparison(dialogue, attempt, expert_won=reward > attempt.reward))

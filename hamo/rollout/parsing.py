@@ -33,7 +33,10 @@ def parse_action(reply: str, verbs: Sequence[str]) -> str:
     """The marked action if there is one, else the first line, quotation or sentence that starts with a verb.
 
     Failing that it is the first line, which the environment will judge. A bare action is returned as it is.
+    Without verbs there are no actions to look for, and the whole reply is the answer.
     """
+    if not verbs:
+        return without_thoughts(reply).strip()
     text = _FENCE.sub("", without_thoughts(reply))
     marks = (found for pattern in (_TAGGED, _JSON_FIELD, _LABELLED) for found in pattern.finditer(text))
     marked = [found[1] for found in marks if not _IN_ARGUMENT.search(text, 0, found.start())]

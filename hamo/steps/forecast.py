@@ -3,22 +3,18 @@
 A job's key holds the settings that its steps depend on, so that jobs are shared wherever steps are.
 """
 
-import csv
 import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
-from importlib.resources import files
 from typing import Any, Literal
 
 from hamo.core.keys import fingerprint
-from hamo.core.records import Split
 from hamo.steps.sections.roles import BACKBONE
 from hamo.steps.settings import Settings
+from hamo.steps.sizes import CHARS_PER_TOKEN, Size, size_of
 from hamo.training.settings import TrainSettings
 
-CHARS_PER_TOKEN = 4
 FRAME = 5  # tokens of chat template around a message
 OUTLINE = 120  # tokens, unless `cards.max_tokens` is lower
 REPLY = 12  # tokens of an untrained model, unless `eval.max_tokens` is lower
@@ -32,17 +28,6 @@ ASSUMPTIONS = (
 
 
 @dataclass(frozen=True)
-class Size:
-    """A number of tasks, with their experts' mean turns and the mean tokens of each part."""
-
-    tasks: float
-    opening: float
-    turns: float
-    action: float
-    observation: float
-
-
-@dataclass(frozen=True)
 class Job:
     """It is done once its trial has learned `stage`, or for an evaluation, has a score for `domain` there."""
 
@@ -52,34 +37,6 @@ class Job:
     domain: str
     model: str
     cost: Mapping[str, float]
-
-
-@cache
-def _typical() -> list[dict[str, str]]:
-    return list(csv.DictReader((files("hamo.steps") / "sizes.csv").read_text().splitlines()))
-
-
-@lru_cache(maxsize=256)
-def size_of(settings: Settings, domain: str, split: Split) -> Size:
-    shop = settings.webshop
-    variant, kinds = {
-        "scienceworld": (settings.scienceworld.splits, settings.scienceworld.tasks),
-        "alfworld": (settings.alfworld.test, settings.alfworld.tasks),
-        "webshop": ("eto" if shop.splits == "eto" else shop.catalogue, ()),
-    }[domain]
-    limit = (settings.data.train_per_task if split == "train" else settings.data.eval_per_task) or math.inf
-    rows = [row for row in _typical() if (row["domain"], row["variant"]) == (domain, variant)]
-    rows = [row for row in rows if not kinds or row["kind"] in kinds]
-    weights = [min(float(row[split]), limit) for row in rows]
-
-    def total(*columns: str) -> float:
-        return sum(w * math.prod(float(row[c]) for c in columns) for w, row in zip(weights, rows, strict=True))
-
-    if not (tasks := total()):
-        return Size(0, 0, 0, 0, 0)
-    turns = total("turns")
-    per_turn = (total("turns", part) / turns for part in ("action", "observation"))
-    return Size(tasks, total("opening") / tasks, turns / tasks, *per_turn)
 
 
 class Forecast:
@@ -194,7 +151,7 @@ class Forecast:
 
     def _play(self, size: Size, cards: bool = False) -> dict[str, float]:
         limits = self.settings.eval
-        turns = (min(size.turns, limits.max_turns) + limits.max_turns) / 2
+        turns = min((min(size.turns, limits.max_turns) + limits.max_turns) / 2, size.most_turns)
         reply = min(size.action + 1 if self._adapter else REPLY, limits.max_tokens)
         encoded = self._opening(size, cards) + (turns - 1) * (size.observation + 2 * FRAME)
         encoded, reply = encoded + turns * self.turn[0], reply + self.turn[1]

@@ -17,7 +17,8 @@ from hamo.core.keys import derive_seed
 from hamo.core.protocols import Environment
 from hamo.core.records import Match, Recording, Task, Trajectory, task_of
 from hamo.envs.folders import data_home, named_file
-from hamo.envs.recordings import Contents, read_recordings
+from hamo.envs.record_files import Contents
+from hamo.envs.recordings import read_recordings
 from hamo.rollout.reenactment import Reenactment
 from hamo.steps.builtin import ListTasks
 from hamo.steps.runner import Runner

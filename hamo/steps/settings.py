@@ -3,15 +3,16 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from hamo.core.endpoints import vet_local_model
 from hamo.core.protocols import EnvironmentSettings
-from hamo.core.records import Decoding, EngineKind, Precision, ScoringRule
+from hamo.core.records import Decoding, EngineKind, Precision, ScoringRule, environment_of
 from hamo.core.settings import setting
 from hamo.envs.alfworld.settings import AlfworldSettings
 from hamo.envs.folders import named_file
 from hamo.envs.scienceworld import ScienceWorldSettings
+from hamo.envs.text.settings import TextSettings
 from hamo.envs.webshop.settings import WebShopSettings
 from hamo.memory.anchors import AnchorSettings
 from hamo.memory.cards import CardSettings
@@ -24,7 +25,8 @@ from hamo.steps.sections.memoharness import MemoHarnessSettings
 from hamo.steps.sections.roles import RoleSettings
 from hamo.training.settings import LoraSettings, Schedule, TrainSettings
 
-DomainName = Literal["scienceworld", "alfworld", "webshop"]
+EnvironmentName = Literal["scienceworld", "alfworld", "webshop", "text"]
+ENVIRONMENTS: tuple[str, ...] = get_args(EnvironmentName)
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ class EvalSettings:
     max_turns: int = setting(50, "Turns per episode. An invalid reply costs one.", ge=1, le=10_000)
     repeats: int = setting(1, "Episodes per task.", ge=1, le=1000)
     score: ScoringRule = setting("best", "Which of an episode's scores the tables show. All are stored.")
-    ceiling: bool = setting(True, "Also play the expert on the evaluated tasks, under the turn limit. Not on WebShop.")
+    ceiling: bool = setting(
+        True, "Also play the expert on the evaluated tasks, under the turn limit. Not on WebShop or text."
+    )
 
     @property
     def decoding(self) -> Decoding:
@@ -93,7 +97,7 @@ class AgentTuningSettings:
 class EtoSettings:
     rounds: int = setting(1, "Rounds of exploration and DPO after each stage's training.", ge=1, le=100)
     temperature: float = setting(0.7, "The sampling temperature of exploration.", ge=0, le=2)
-    cut: tuple[DomainName, ...] = setting(("scienceworld", "webshop"), "Domains in which a losing episode is cut.")
+    cut: tuple[EnvironmentName, ...] = setting(("scienceworld", "webshop"), "Where a losing episode is cut.")
     extra_turns: int = setting(5, "The turns that such an episode keeps beyond the expert's length.", ge=0)
     beta: float = setting(0.1, "DPO's beta. The reference is the adapter that enters the round.", gt=0, le=100)
     learning_rate: float = setting(1e-5, "DPO's peak rate.", gt=0, le=1)
@@ -133,7 +137,12 @@ class Settings:
         "Tokens per prompt and reply, capped at the model's limit. Beyond it the oldest turns go.",
         ge=32,
     )
-    stream: tuple[DomainName, ...] = setting(("scienceworld",), "The domains to learn.", min_length=1)
+    stream: tuple[str, ...] = setting(
+        ("scienceworld",),
+        "The domains to learn: `scienceworld`, `alfworld`, `webshop` or `text`. "
+        "`ENV/KIND` is one task type, and `ENV/*` each of them in turn.",
+        min_length=1,
+    )
     parts: int = setting(4, "Stages per domain: equal, disjoint parts of its training tasks.", ge=1, le=100)
     order: tuple[int | str, ...] = setting(
         (), "The stages in the order taught, by name or position. Under `vary`, `all` gives every order."
@@ -146,6 +155,7 @@ class Settings:
     scienceworld: ScienceWorldSettings = field(default_factory=ScienceWorldSettings)
     alfworld: AlfworldSettings = field(default_factory=AlfworldSettings)
     webshop: WebShopSettings = field(default_factory=WebShopSettings)
+    text: TextSettings = field(default_factory=TextSettings)
     prompts: PromptSettings = field(default_factory=PromptSettings)
     cards: CardSettings = field(default_factory=CardSettings)
     retrieval: RetrievalSettings = field(default_factory=RetrievalSettings)
@@ -163,8 +173,19 @@ class Settings:
     eval: EvalSettings = field(default_factory=EvalSettings)
 
     def domain(self, name: str) -> EnvironmentSettings:
-        section: EnvironmentSettings = getattr(self, name)
-        return section
+        """An environment's section, narrowed to one task type if the name is `ENV/KIND`."""
+        environment, _, kind = name.partition("/")
+        section: EnvironmentSettings = getattr(self, environment)
+        return section.only((kind,)) if kind else section
+
+    def environments(self) -> dict[str, EnvironmentSettings]:
+        """Those in the stream, each with all the task types that the stream has of it."""
+        kinds: dict[str, list[str]] = {}
+        for domain in self.stream:
+            kinds.setdefault(environment_of(domain), []).append(domain.partition("/")[2])
+        return {
+            name: self.domain(name).only(tuple(own)) if all(own) else self.domain(name) for name, own in kinds.items()
+        }
 
     def running(self, on_gpu: bool) -> tuple[EngineKind, Precision]:
         """The engine and the precision, with `auto` settled."""

@@ -101,7 +101,7 @@ class Steps:
             "lost": [play.id for play in plays if not play.won],
             "over_turn_limit": [play.id for play in won if len(play.exchanges) > self.settings.eval.max_turns],
         }
-        return won
+        return [replace(trajectory, domain=domain) for trajectory in won]
 
     async def cards(self, trajectories: Sequence[Trajectory]) -> Memory:
         """A memory with one card per trajectory."""

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from hamo.core.errors import MethodError
 from hamo.core.keys import generator
-from hamo.core.records import Split, Stage, Task
+from hamo.core.records import Split, Stage, Task, environment_of
 from hamo.steps.builtin import ListTasks
 from hamo.steps.recorded import recorded_experts
 from hamo.steps.runner import Runner
@@ -18,7 +18,7 @@ async def list_tasks(runner: Runner, settings: Settings, domain: str, split: Spl
     limit = data.train_per_task if split == "train" else data.eval_per_task
     listed = await runner.run([ListTasks(section.environment(), kind, split) for kind in section.kinds()])
     if not any(listed):
-        raise MethodError(f"{domain} has no {split} task. Change {domain}.splits, its task types or eval.split.")
+        raise MethodError(f"{domain} has no {split} task. Change its splits, its task types or eval.split.")
     shuffled = (generator(data.seed, "sample", tasks).sample(tasks, len(tasks)) for tasks in listed)
     return sorted(task for tasks in shuffled for task in tasks[:limit])
 
@@ -29,7 +29,8 @@ async def training_tasks(runner: Runner, settings: Settings, domain: str) -> lis
         return await list_tasks(runner, settings, domain, "train")
     if tasks := sorted((await recorded_experts(runner, settings, domain)).experts):
         return tasks
-    raise MethodError(f"No record in {domain}.trajectories is fit to train on. `hamo data check` tells more.")
+    files = f"{environment_of(domain)}.trajectories"
+    raise MethodError(f"No record in {files} is fit to train on for {domain}. `hamo data check` tells more.")
 
 
 def deal(tasks: Sequence[Task], parts: int, seed: int) -> list[tuple[Task, ...]]:

@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 import psutil
 from rich.console import Console
@@ -21,13 +21,16 @@ from hamo.core.errors import InputError
 from hamo.core.protocols import Environment, EnvironmentSettings
 from hamo.core.records import Match
 from hamo.envs.scienceworld import CLOSED_CONTAINERS, ScienceWorldSettings
+from hamo.envs.text.settings import TextSettings
 from hamo.envs.webshop.settings import WebShopSettings
 from hamo.rollout.reenactment import Reenactment, reenact
 from hamo.rollout.world import World
 from hamo.steps.recorded import Entry, Report, locate, read_entries, why_aside
-from hamo.steps.settings import DomainName, Settings
+from hamo.steps.settings import Settings
+from hamo.sweep.check_manifest import check_manifest
+from hamo.sweep.domains import EVERY_KIND, check_kind, read_domain
 from hamo.sweep.file import read_sweep
-from hamo.sweep.schema import build, suggestion
+from hamo.sweep.schema import build
 
 T = TypeVar("T")
 
@@ -49,12 +52,13 @@ class Checked:
 
 def check_file(file: str, env: str, overrides: Sequence[str], as_json: bool) -> int:
     """Prints the outcome. The exit status is 0 if every record was read and replayed, whatever it scored."""
-    domain, domains = env.strip().lower(), get_args(DomainName)
-    if domain not in domains:
-        raise InputError(f"--env: there is no {env!r}.{suggestion(domain, domains)} Choose from {', '.join(domains)}.")
-    values = _values(overrides)
+    domain, values = read_domain(env, "--env").removesuffix(f"/{EVERY_KIND}"), _values(overrides)
+    settings = build(Settings, values | {"text.manifest": file})
+    check_kind(settings, domain, "--env")
+    section, notes = settings.domain(domain), []
+    if isinstance(section, TextSettings):
+        return check_manifest(section, as_json)
     entries, bad = read_entries([locate(file)])
-    section, notes = build(Settings, values).domain(domain), []
     if isinstance(section, WebShopSettings):
         shop, untried = _fitting_shop(section, values, entries[:PROBED])
         section = shop

@@ -20,28 +20,25 @@ def with_experts(settings: Settings) -> Settings:
 
     A method that uses no expert keeps those rules, so that it is tested as the others are, but gets no file.
     """
-    recorded = [domain for domain in settings.stream if settings.domain(domain).trajectories]
-    if settings.data.thoughts and not recorded:
-        raise InputError(
-            f"data.thoughts needs recordings that have thoughts. Set {settings.stream[0]}.trajectories, or turn it off."
-        )
-    sections: dict[str, Any] = {}
-    for domain in settings.stream:
-        section: Any = settings.domain(domain)
-        files: tuple[str, ...] = ()
-        if METHODS[settings.method].imitates(settings):
+    used = settings.environments()
+    if settings.data.thoughts and not any(section.trajectories for section in used.values()):
+        advice = next((f"Set {name}.trajectories, or turn" for name in used if name != "text"), "Turn")
+        raise InputError(f"data.thoughts needs recordings that have thoughts. {advice} it off.")
+    imitates, sections = METHODS[settings.method].imitates(settings), dict[str, Any]()
+    for name in used:
+        section: Any = settings.domain(name)
+        if imitates:
             section.check_experts()
-            files = tuple(dict.fromkeys(map(locate, section.trajectories)))
+        if section.trajectories:
+            files = tuple(dict.fromkeys(map(locate, section.trajectories))) if imitates else ()
             read_entries(files)
-        rules = _thinking(section.rules) if settings.data.thoughts and domain in recorded else section.rules
-        sections[domain] = replace(section, trajectories=files, rules=rules)
+            rules = _thinking(section.rules) if settings.data.thoughts else section.rules
+            sections[name] = replace(section, trajectories=files, rules=rules)
     return replace(settings, **sections)
 
 
 def bad_records(arms: Iterable[Arm]) -> list[Problem]:
-    files = (
-        file for arm in arms for domain in arm.settings.stream for file in arm.settings.domain(domain).trajectories
-    )
+    files = (file for arm in arms for section in arm.settings.environments().values() for file in section.trajectories)
     return read_entries(dict.fromkeys(files))[1]
 
 

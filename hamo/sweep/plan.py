@@ -19,7 +19,8 @@ from hamo.core.errors import InputError
 from hamo.envs.scienceworld import find_java
 from hamo.runtime.cluster import count_gpus
 from hamo.steps.builtin import ENDPOINT_TOKENS, ENGINE_TOKENS
-from hamo.steps.forecast import ASSUMPTIONS, Job, size_of
+from hamo.steps.forecast import ASSUMPTIONS, Job
+from hamo.steps.sizes import size_of
 from hamo.store.places import Place, place_of
 from hamo.store.store import Store
 from hamo.sweep.fetch.needs import FETCH, study_needs
@@ -123,7 +124,7 @@ def _waits(jobs: Iterable[Job]) -> Iterator[str]:
 def _missing(study: Study, out: str) -> Iterator[str]:
     """What a run would lack, by a look at the disk alone."""
     try:
-        if any("scienceworld" in arm.settings.stream for arm in study.arms):
+        if any("scienceworld" in arm.settings.environments() for arm in study.arms):
             find_java()
     except InputError as error:
         yield str(error)

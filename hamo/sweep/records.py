@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -67,7 +67,7 @@ def describe_study(
         for seed in ready.seeds
         for plain, (arm, models, record) in zip(written.arms, arms, strict=True)
     ]
-    sections = dict.fromkeys(arm.settings.domain(name) for arm in ready.arms for name in arm.settings.stream)
+    sections = dict.fromkeys(section for arm in ready.arms for section in arm.settings.environments().values())
     remarks = dict.fromkeys([*(remark for section in sections for remark in section.remarks()), *ready.remarks])
     provenance = {
         "started": datetime.now(UTC).strftime(STARTED),
@@ -85,22 +85,25 @@ def describe_study(
 
 
 def _relevant(settings: Settings) -> dict[str, Any]:
-    """Without other methods' sections, so that a change to those leaves this arm's files and W&B runs alone."""
+    """Without the sections that it cannot use, so that a change to those leaves this arm's files and W&B runs alone."""
     method = METHODS[settings.method]
     foreign = {section for other in METHODS.values() for section in other.sections} - set(method.sections)
     if not any(hasattr(settings.roles, role) for role in method.roles):
         foreign.add("roles")
-    return {name: value for name, value in asdict(settings).items() if name not in foreign}
+    if "text" not in settings.environments():
+        foreign.add("text")
+    written = replace(settings, text=settings.text.written())
+    return {name: value for name, value in asdict(written).items() if name not in foreign}
 
 
 def _sources(arm: Arm, models: Models) -> Iterator[tuple[str, object]]:
     yield "the models' hash", models
-    yield from ((f"{name}'s hash", arm.settings.domain(name).environment()) for name in arm.settings.stream)
+    yield from ((f"{name}'s hash", section.environment()) for name, section in arm.settings.environments().items())
 
 
 def _files(arm: Arm) -> Mapping[str, list[Path]]:
     settings = arm.settings
-    files = {f"{name}.trajectories": list(map(Path, settings.domain(name).trajectories)) for name in settings.stream}
+    files = {f"{name}.trajectories": list(map(Path, own.trajectories)) for name, own in settings.environments().items()}
     return files | (
         {"agent_tuning.chat": [settings.agent_tuning.chat_file()]} if settings.method == "agent_tuning" else {}
     )

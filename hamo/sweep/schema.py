@@ -110,7 +110,8 @@ class Spec:
 
     def _check_template(self, template: str) -> None:
         allowed = self.metadata["placeholders"]
-        advice = f"Its placeholders are {', '.join(f'{{{name}}}' for name in allowed)}; write a literal brace twice."
+        known = f"Its placeholders are {', '.join(f'{{{name}}}' for name in allowed)}" if allowed else "It has none"
+        advice = f"{known}; write a literal brace twice."
         try:
             used = {name for _, name, _, _ in string.Formatter().parse(template) if name is not None}
             if unknown := used - set(allowed):

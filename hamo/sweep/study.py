@@ -9,10 +9,14 @@ from typing import Any
 from hamo.analysis.claims import Claim
 from hamo.analysis.results import Arm, show
 from hamo.core.errors import InputError
+from hamo.core.protocols import EnvironmentSettings
+from hamo.core.records import Split, environment_of
+from hamo.envs.text.manifest import spelled
 from hamo.methods import METHODS
 from hamo.steps.sections.roles import BACKBONE
 from hamo.steps.settings import Settings
 from hamo.sweep.claims import claim_problem, complete_claim
+from hamo.sweep.domains import with_domains
 from hamo.sweep.experts import with_experts
 from hamo.sweep.file import EVERY_ORDER, SweepFile, read_sweep
 from hamo.sweep.schema import StudySettings, build, suggestion
@@ -33,11 +37,12 @@ class Study:
 
 def make_ready(study: Study) -> Study:
     """The study with its experts found, once its environments are known to run on this machine."""
-    for domain in dict.fromkeys(arm.settings.domain(name) for arm in study.arms for name in arm.settings.stream):
-        domain.check()
+    arms = [arm.settings for arm in study.arms]
+    for section in dict.fromkeys(each.domain(name) for each in arms for name in each.environments()):
+        section.check()
+    for domain in dict.fromkeys((name, each.domain(name), each.eval.split) for each in arms for name in each.stream):
+        _check_domain(*domain)
     for arm in study.arms:
-        if "alfworld" in arm.settings.stream:
-            arm.settings.alfworld.check_split(arm.settings.eval.split)
         _check_parts(arm.settings)
         METHODS[arm.settings.method].check(arm.settings)
     return replace(study, arms=tuple(replace(arm, settings=with_experts(arm.settings)) for arm in study.arms))
@@ -84,6 +89,16 @@ def expand_study(reference: str, overrides: Sequence[str] = ()) -> Study:
     )
 
 
+def _check_domain(name: str, section: EnvironmentSettings, split: Split) -> None:
+    if name == environment_of(name):
+        return section.check_split(split)
+    try:
+        section.check()
+        section.check_split(split)
+    except InputError as error:
+        raise InputError(f"stream: {name}: {error}") from None
+
+
 def _check_parts(settings: Settings) -> None:
     for domain in settings.stream if settings.data.train_per_task else ():
         if (most := len(settings.domain(domain).kinds()) * (settings.data.train_per_task or 0)) < settings.parts:
@@ -117,15 +132,13 @@ def _limit(trials: int) -> None:
 
 
 def _settings(values: Mapping[str, Any]) -> Settings:
-    settings = build(Settings, values)
+    settings = with_domains(build(Settings, values))
     method = settings.method.strip().lower()
     if method not in METHODS:
         raise InputError(
             f"method: there is no method {settings.method!r}.{suggestion(method, METHODS)} "
             f"Choose from {', '.join(METHODS)}."
         )
-    if len(set(settings.stream)) < len(settings.stream):
-        raise InputError("stream: a domain is listed twice. To teach one in several stages, set `parts`.")
     if settings.release and settings.anchors.select == "all" and method == "hamo" and settings.eval.cards != "none":
         raise InputError("release would delete every card under anchors.select=all. Change one of them.")
     return replace(settings, method=method, order=_order(settings))
@@ -134,7 +147,7 @@ def _settings(values: Mapping[str, Any]) -> Settings:
 def _order(settings: Settings) -> tuple[str, ...]:
     stages = list(settings.stages())
     by_position = {str(position): stage for position, stage in enumerate(stages, 1)}
-    order = tuple(by_position.get(str(item), str(item).lower()) for item in settings.order or stages)
+    order = tuple(by_position.get(str(item), spelled(str(item))) for item in settings.order or stages)
     if sorted(order) != sorted(stages):
         raise InputError(
             f"order: {show(settings.order)} must name each stage once, by position or as {', '.join(stages)}. "

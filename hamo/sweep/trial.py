@@ -10,7 +10,7 @@ from typing import Any
 from hamo.analysis.archive import Archive, ArmRecord
 from hamo.analysis.results import Arm, Evaluation, Failure, TrialResult
 from hamo.core.errors import HamoError, headline
-from hamo.core.records import Scores
+from hamo.core.records import Scores, environment_of
 from hamo.methods import METHODS
 from hamo.steps.forecast import Job
 from hamo.steps.recorded import recorded_experts
@@ -20,8 +20,8 @@ from hamo.steps.steps import Models, Steps
 from hamo.steps.stream import list_stages, list_tasks
 from hamo.sweep.jobs import mark_done
 
-# WebShop's oracle is a costly search for want of an expert, and its score bounds nothing.
-WITHOUT_CEILING = ("webshop",)
+# WebShop's oracle is a costly search for want of an expert, and its score bounds nothing. Answers score 100.
+WITHOUT_CEILING = ("webshop", "text")
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,8 @@ async def walk(
             state = await method.learn(state, stage, steps_at(number))
             reach(state, number, taught(settings)[number - 1])
         if settings.eval.ceiling:
-            pending.extend(asyncio.create_task(ceiling(d)) for d in settings.stream if d not in WITHOUT_CEILING)
+            bounded = (domain for domain in settings.stream if environment_of(domain) not in WITHOUT_CEILING)
+            pending.extend(asyncio.create_task(ceiling(domain)) for domain in bounded)
 
     errors = [*await asyncio.gather(learn(), return_exceptions=True)]
     errors += await asyncio.gather(*pending, return_exceptions=True)

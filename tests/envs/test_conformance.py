@@ -11,9 +11,11 @@ from hamo.core.keys import fingerprint
 from hamo.core.records import Ending, Split
 from hamo.envs.alfworld.settings import AlfworldSettings
 from hamo.envs.scienceworld import ScienceWorldSettings
+from hamo.envs.text.settings import TextSettings
 from hamo.envs.webshop.settings import WebShopSettings
 from hamo.rollout.parsing import parse_action, verbs_of
-from hamo.steps.settings import DomainName
+from hamo.steps.settings import ENVIRONMENTS
+from tests.texts import write_stream
 
 SETTINGS = {
     "scienceworld": ScienceWorldSettings(tasks=("find-plant", "lifespan-longest-lived")),
@@ -22,7 +24,7 @@ SETTINGS = {
 }
 
 
-@pytest.fixture(scope="module", params=get_args(DomainName))
+@pytest.fixture(scope="module", params=ENVIRONMENTS)
 def settings(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "alfworld":
@@ -30,9 +32,10 @@ def settings(request, tmp_path_factory):
         if request.param == "webshop":
             patch.setenv("WEBSHOP_DATA", str(request.getfixturevalue("third_party") / "webshop"))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        SETTINGS[request.param].check()
-        assert SETTINGS[request.param].environment().name == request.param
-        yield SETTINGS[request.param]
+        section = SETTINGS.get(request.param) or TextSettings(str(write_stream(tmp_path_factory.mktemp("text"))))
+        section.check()
+        assert section.environment().name == request.param
+        yield section
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +80,9 @@ def test_the_expert_wins(solitary):
 
 def test_the_experts_actions_are_listed_and_survive_parsing(settings, solitary):
     rules, actions = settings.briefing()
-    assert "{actions}" in rules
+    assert ("{actions}" in rules) == bool(actions)
     for action, _ in (step for _, steps in solitary for step in steps):
-        assert verbs_of([action])[0] in verbs_of(actions)
+        assert verbs_of([action])[0] in verbs_of(actions) if actions else len(solitary[0][1]) == 1
         assert parse_action(action, verbs_of(actions)) == action
 
 
@@ -104,13 +107,14 @@ def test_episodes_on_threads_equal_solitary_ones(simulator, other, solitary):
         assert list(threads.map(replay, (simulator, other), solitary)) == solitary
 
 
-def test_doing_nothing_does_not_win_even_after_a_win(simulator, solitary):
+def test_doing_nothing_does_not_win_even_after_a_win(settings, simulator, solitary):
+    ending = None if settings.briefing()[1] else Ending.FAILURE  # a single answer is final
     for episode in solitary:
         replay(simulator, episode)
         opening, steps = play(simulator, episode[0].task, ["", "do nothing"] * 5)
         assert opening == episode[0]
         assert {(outcome.score, outcome.valid, outcome.ending) for _, outcome in steps} == {
-            (opening.score, False, None)
+            (opening.score, False, ending)
         }
 
 
@@ -124,6 +128,14 @@ def test_pitfall_3_splits_are_disjoint_and_listed_in_one_order(settings, simulat
     assert all(ids) and [len(names) for names in ids] == [len(tasks) for tasks in splits]
     assert all(one.isdisjoint(another) for one, another in combinations(ids, 2))
     assert all(name.startswith(f"{settings.environment().name}/") for names in ids for name in names)
+
+
+def test_narrowing_to_a_task_type_changes_neither_the_environment_nor_its_prompts(settings):
+    narrowed = settings.only(settings.kinds()[1:2])
+    narrowed.check()
+    narrowed.check_split("test")
+    assert narrowed.kinds() == settings.kinds()[1:2]
+    assert (narrowed.environment(), narrowed.briefing()) == (settings.environment(), settings.briefing())
 
 
 def test_the_description_is_a_stable_key(settings):

@@ -6,7 +6,6 @@ import pytest
 
 from hamo.core.errors import InputError
 from hamo.core.records import Message
-from hamo.envs import recordings
 from hamo.envs.recordings import read_conversations, read_recordings
 
 TASK = "You see a desk 1.\nYour task is to: find a pen."
@@ -147,7 +146,7 @@ def test_each_bad_record_has_its_position_and_reason(tmp_path):
     ids=range(7),
 )
 def test_an_unreadable_file_is_refused(tmp_path, monkeypatch, name, content, cause):
-    monkeypatch.setattr(recordings, "MAX_BYTES", 200_000)
+    monkeypatch.setattr("hamo.envs.record_files.MAX_BYTES", 200_000)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=cause):
         read_recordings(tmp_path / name)

@@ -138,7 +138,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("anchors.select: kne", r"Use knee or all or random or a whole number \(at least 1\)"),
         ("anchors.select: 0", r"at least 1"),
         ("method: hammo", r"Did you mean hamo\?"),
-        ("stream: [minecraft]", r"each item scienceworld"),
+        ("stream: [minecraft]", r"no 'minecraft'.*Choose from scienceworld"),
         ("stream: []", r"stream: \[\] is not allowed"),
         ("scienceworld.tasks: [boiling]", r"no task 'boiling'. Choose from boil"),
         ("order: [1, 1, 2, 3]", r"must name each stage once"),

@@ -42,6 +42,8 @@
     }
   }
 
+  const teaches = (trained, domain) => trained === domain || trained.replace(/-\d+$/, "") === domain;
+
   // What is not wished for gets a telling default: the stage that taught the domain, against the last.
   function show(wish) {
     let rows = data.series;
@@ -53,7 +55,7 @@
     const stages = series.stages.map(({ stage, trained }) => [stage, `${stage} ${trained || "untrained"}`]);
     const stageOf = (value) => series.stages.find(({ stage }) => String(stage) === value);
     const after = stageOf(offer("after", stages, wish.after, stages.at(-1)[0]));
-    const taught = series.stages.findLast(({ stage, trained }) => stage < after.stage && trained.startsWith(series.domain));
+    const taught = series.stages.findLast(({ stage, trained }) => stage < after.stage && teaches(trained, series.domain));
     const before = stageOf(offer("before", stages, wish.before, taught?.stage));
 
     const tasks = data.lists[series.tasks];
@@ -90,6 +92,6 @@
     };
   }
   const reference = data.series.filter((row) => row.arm === byId("viewer").dataset.reference);
-  const earliest = reference.find((row) => row.stages[1]?.trained.startsWith(row.domain));
+  const earliest = reference.find((row) => teaches(row.stages[1]?.trained ?? "", row.domain));
   if (data.series.length) show({ arm: reference[0]?.arm, domain: earliest?.domain });
 })();

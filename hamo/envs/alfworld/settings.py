@@ -1,8 +1,9 @@
 """ALFWorld's section of the sweep file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
+from typing import Self
 
 from hamo.core.errors import InputError
 from hamo.core.records import Split
@@ -61,7 +62,9 @@ class AlfworldSettings:
     trajectories: tuple[str, ...] = setting((), "Trajectory files whose recordings replace the simulator's expert.")
     rules: str = setting(RULES, "The system message.", placeholders=("actions",))
     actions: tuple[str, ...] = setting(
-        ACTIONS, "The action list, one line each. The `move` or `put` line is reworded to suit the games' edition."
+        ACTIONS,
+        "The action list, one line each. The `move` or `put` line is reworded to suit the games' edition.",
+        min_length=1,
     )
 
     def environment(self) -> Alfworld:
@@ -75,6 +78,9 @@ class AlfworldSettings:
 
     def kinds(self) -> tuple[str, ...]:
         return tuple(kind for kind in KINDS if kind in self.tasks)
+
+    def only(self, kinds: tuple[str, ...]) -> Self:
+        return replace(self, tasks=kinds)
 
     def check(self) -> None:
         for kind in self.tasks:
@@ -91,7 +97,6 @@ class AlfworldSettings:
                 raise InputError(f"{games.root} has no game of the chosen task types in {folders}. {FETCH}")
 
     def check_split(self, split: Split) -> None:
-        """Raise `InputError` if there is nothing to evaluate on."""
         games = Division(_games(), self.splits, self.test).games(split)
         if not any(game.task.kind in self.tasks for game in games):
             raise InputError(f"eval.split: ALFWorld has no {split} game of the chosen task types. Choose more types.")

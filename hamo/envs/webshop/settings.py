@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from hamo.core.errors import InputError
+from hamo.core.records import Split
 from hamo.core.settings import setting
 from hamo.envs.folders import data_home, environment_folder
 
@@ -55,12 +56,19 @@ class WebShopSettings:
     price_seed: int = setting(0, "Draws the prices within their ranges, and the budgets. Run seeds never do.")
     rules: str = setting(RULES, "The system message.", placeholders=("actions",))
     actions: tuple[str, ...] = setting(
-        ACTIONS, "The action list, one line each. Its first words also help to find the action in a reply."
+        ACTIONS,
+        "The action list, one line each. Its first words also help to find the action in a reply.",
+        min_length=1,
     )
 
     def check(self) -> None:
         """Also builds the index, if this machine lacks it."""
         self.environment().shop()
+
+    def check_split(self, split: Split) -> None:
+        kinds = self.kinds()
+        if not any(goal.task.kind in kinds for goal in self.environment().shop().splits.goals[split]):
+            raise InputError(f"WebShop has no {split} goal in {', '.join(kinds)}. Choose another category or split.")
 
     def check_experts(self) -> None:
         """Raise `InputError` if a method that learns would have no experts."""
@@ -111,5 +119,21 @@ class WebShopSettings:
         """The product categories that have goals."""
         return tuple(sorted({goal.task.kind for goal in self.environment().shop().goals}))
 
+    def only(self, kinds: tuple[str, ...]) -> "Categories":
+        return Categories(**vars(self) | {"tasks": kinds})
+
     def briefing(self) -> tuple[str, tuple[str, ...]]:
         return self.rules, self.actions
+
+
+@dataclass(frozen=True)
+class Categories(WebShopSettings):
+    """The goals of some product categories. The whole catalogue is still searched."""
+
+    tasks: tuple[str, ...] = ()
+
+    def check(self) -> None:
+        self.check_split("train")
+
+    def kinds(self) -> tuple[str, ...]:
+        return self.tasks

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import get_args
 
 from hamo.core.errors import InputError
+from hamo.core.records import environment_of
 from hamo.envs.alfworld.games import ROOT
 from hamo.envs.folders import environment_folder, named_file
 from hamo.envs.scienceworld_lists import SPLITS
@@ -15,7 +15,7 @@ from hamo.envs.webshop.settings import CATALOGUES, INSTRUCTIONS
 from hamo.envs.webshop.splits import ETO_LISTS
 from hamo.envs.webshop.tagger import MODEL, find_model
 from hamo.methods import METHODS
-from hamo.steps.settings import DomainName, Settings
+from hamo.steps.settings import ENVIRONMENTS, Settings
 from hamo.store.places import place_of
 from hamo.sweep.casting import model_names
 from hamo.sweep.checkpoints import cached, local_folder, pinned_revision
@@ -26,9 +26,10 @@ from hamo.sweep.file import shipped
 from hamo.sweep.schema import find, suggestion
 from hamo.sweep.study import Study, expand_study
 
-ENVIRONMENTS: tuple[str, ...] = get_args(DomainName)
+FETCHABLE = tuple(name for name in ENVIRONMENTS if name != "text")
 SCIENCEWORLD_LISTS = tuple(f"eto_sciworld_{split}_indices.json" for split in SPLITS)
 FETCH = "Run `hamo data fetch` with the same sweep."
+OWN_QUESTIONS = "A text stream's files are your own. Check them with `hamo data check MANIFEST --env text`."
 WITHOUT_FULL = "To leave out the full catalogue, and ETO's files for it, add webshop.catalogue=small."
 
 
@@ -51,10 +52,11 @@ class Needs:
 
 
 def find_needs(target: str, overrides: Sequence[str], out: str) -> Needs:
-    if (name := target.lower()) in ENVIRONMENTS:
+    name = environment_of(target.lower())
+    if target.lower() in ENVIRONMENTS or (name in ENVIRONMENTS and not Path(target).suffix):
         return _of_environment(name, overrides)
     if not Path(target).is_file() and target.removesuffix(".yaml") not in shipped():
-        known = [*ENVIRONMENTS, *shipped()]
+        known = [*FETCHABLE, *shipped()]
         raise InputError(
             f"There is no environment or sweep file {target!r}.{suggestion(name, known)} "
             f"Give a YAML file, or one of {', '.join(known)}."
@@ -71,6 +73,8 @@ def _of_environment(name: str, overrides: Sequence[str]) -> Needs:
             raise InputError(f"{override!r} is not {name}.KEY=VALUE. To fetch by other settings, give a sweep.")
         if key == "webshop.catalogue":
             catalogues = [find(key).check(text)]
+    if name == "text":
+        return Needs([], notes=[OWN_QUESTIONS])
     if name == "scienceworld":
         return Needs(_items([*SCIENCEWORLD_LISTS, "eto_sciworld_sft.json"]))
     if name == "alfworld":
@@ -90,7 +94,7 @@ def study_needs(study: Study, out: str) -> Needs:
         elif not os.path.exists(file):  # noqa: PTH110
             own[Path(name).absolute()] = setting
     items = _items(names)
-    if any("alfworld" in settings.stream and settings.alfworld.splits == "published" for settings in arms):
+    if any("alfworld" in settings.environments() and settings.alfworld.splits == "published" for settings in arms):
         whole = partial(contents.games, published=True)
         items = [replace(item, inspect=whole) if item.path.name == ROOT else item for item in items]
 
@@ -104,11 +108,11 @@ def study_needs(study: Study, out: str) -> Needs:
 
 
 def _environment_files(settings: Settings) -> Iterator[str]:
-    if "scienceworld" in settings.stream and settings.scienceworld.splits == "eto":
+    if "scienceworld" in settings.environments() and settings.scienceworld.splits == "eto":
         yield from SCIENCEWORLD_LISTS
-    if "alfworld" in settings.stream:
+    if "alfworld" in settings.environments():
         yield ROOT
-    if "webshop" in settings.stream:
+    if "webshop" in settings.environments():
         shop = settings.webshop
         yield from (*_tagger(), *CATALOGUES[shop.catalogue])
         if shop.goals == "human" or (shop.goals is None and shop.catalogue == "full"):
@@ -118,7 +122,7 @@ def _environment_files(settings: Settings) -> Iterator[str]:
 
 
 def _named_files(settings: Settings) -> Iterator[tuple[str, str]]:
-    for domain in settings.stream if METHODS[settings.method].imitates(settings) else ():
+    for domain in settings.environments() if METHODS[settings.method].imitates(settings) else ():
         yield from ((f"{domain}.trajectories", name) for name in settings.domain(domain).trajectories)
     if settings.method == "agent_tuning":
         yield "agent_tuning.chat", settings.agent_tuning.chat

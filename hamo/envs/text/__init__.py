@@ -1,0 +1,1 @@
+"""Single-answer questions from the user's own files, as episodes of one step."""
