@@ -5,6 +5,7 @@ from typing import Any
 from hamo.methods.agent_tuning import AgentTuning
 from hamo.methods.baselines import Base, HarnessOnly, ModelOnly
 from hamo.methods.eto import Eto
+from hamo.methods.evoharness.method import EvoHarness
 from hamo.methods.grpo import Grpo
 from hamo.methods.hamo import Hamo
 from hamo.methods.hcl.method import Hcl
@@ -22,5 +23,6 @@ METHODS: dict[str, Method[Any]] = {
     "joint": Joint(),
     "grpo": Grpo(),
     "hcl": Hcl(),
+    "evoharness": EvoHarness(),
     "memoharness": MemoHarness(),
 }
