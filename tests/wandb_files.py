@@ -29,4 +29,6 @@ def offline_runs(folder, job_type="trial"):
         if run.job_type == job_type:
             losses = [(row["update"], row["train/loss"]) for row in history if "train/loss" in row]
             scores = [row["score/mean"] for row in history if "stage" in row]
-            yield SimpleNamespace(id=run.run_id, group=run.run_group, losses=losses, scores=scores, folder=path.parent)
+            yield SimpleNamespace(
+                id=run.run_id, group=run.run_group, rows=history, losses=losses, scores=scores, folder=path.parent
+            )

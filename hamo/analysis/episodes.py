@@ -91,5 +91,6 @@ def conduct(evaluation: Evaluation) -> dict[str, int]:
             turns=len(episode.turns),
             invalid_actions=sum(turn.outcome is not None and not turn.outcome.valid for turn in episode.turns),
             cut_off_replies=sum(turn.move.reply.cut_off for turn in episode.turns),
+            unusable_replies=sum(turn.move.unusable > 0 for turn in episode.turns),
         )
     return dict(counts)

@@ -1,9 +1,8 @@
-"""The answer's figures. Colours are Okabe and Ito's or cividis, which colour-blind readers can tell apart."""
+"""The figures of an answer's scores, and the files of all figures."""
 
 import io
 import math
 import re
-import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,21 +11,17 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from hamo.analysis.answer import Answer
-from hamo.analysis.gathered import Gathered
+from hamo.analysis.drawing import COLOURS, MOST_ARMS, MOST_PANELS, brief, legend, lined, panels, style
 from hamo.analysis.scores import ArmScores
 from hamo.analysis.statistics import Estimate, Floats
-from hamo.analysis.tables import CONDUCT, device_seconds, group_name
+from hamo.analysis.study_figures import study_figures
+from hamo.analysis.tables import group_name
 
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999", "#F0E442")
-MARKERS = "os^Dv<>PX"
 HEAT, DARK = "cividis", 55  # below that score, text on it is white
 TELLING: Sequence[str] = ("final", "learning", "forgetting", "average")  # metrics for the forest plot
-WIDTH = 9.0  # inches
-MOST_ARMS, MOST_PANELS = 48, 12
 STYLE: Any = {
     "text.parse_math": False,  # an arm's name stays text
     "font.size": 9,
@@ -84,51 +79,7 @@ def _figures(answer: Answer, arms: Sequence[ArmScores]) -> Iterator[tuple[str, s
             _shares(answer),
         )
     if answer.study and answer.study.plays:
-        names = [arm.name for arm in arms]
-        if curves := _coverage_curves(answer.study):
-            yield "anchors", "Cards covered as anchors are picked. Dots are the knees.", _coverage(curves)
-        yield "cost", "Estimated device time of the finished steps of all seeds.", _cost(answer.study, names)
-        yield (
-            "conduct",
-            "From stage 1, since stage 0 is the untrained model in every arm.",
-            _conduct(answer.study, names),
-        )
-
-
-def _panels(count: int, columns: int, height: float, **sharing: Any) -> tuple[Figure, list[Any]]:
-    columns = min(count, columns)
-    rows = math.ceil(count / columns)
-    figure = Figure((WIDTH, rows * height + 0.5), layout="constrained")
-    axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
-    for spare in axes[count:]:
-        spare.remove()
-    return figure, axes[:count]
-
-
-def _brief(text: str, width: int = 40, lines: int = 2) -> str:
-    text = "".join(sign if sign.isprintable() else " " for sign in text)
-    text = text.replace(",", ", ") if len(text) > width else text  # an order breaks between its stages
-    return textwrap.fill(text, width, max_lines=lines, placeholder="\N{HORIZONTAL ELLIPSIS}")
-
-
-def _style(number: int) -> dict[str, Any]:
-    return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
-
-
-def _legend(figure: Figure, labels: Sequence[str], **line: Any) -> None:
-    handles = [Line2D([], [], **_style(number) | line) for number in range(len(labels))]
-    columns = max(1, min(5, 95 // (min(max(map(len, labels)), 40) + 6)))
-    figure.legend(handles, [_brief(label) for label in labels], loc="outside upper center", ncols=columns)
-
-
-def _rows(count: int, labels: Sequence[str]) -> tuple[Figure, list[Any]]:
-    """Panels side by side, with a line for each label."""
-    tall = any(len(label) > 40 for label in labels)
-    figure, axes = _panels(count, count, 0.7 + len(labels) * (0.34 if tall else 0.24))
-    for panel in axes:
-        panel.set(ylim=(len(labels) - 0.5, -0.5), yticks=[])
-    axes[0].set_yticks(range(len(labels)), [_brief(label) for label in labels])
-    return figure, axes
+        yield from study_figures(answer.study, arms)
 
 
 def _means(values: Floats) -> Floats:
@@ -143,28 +94,28 @@ def _domains(arms: Sequence[ArmScores]) -> list[str]:
 def _curves(arms: Sequence[ArmScores]) -> Figure:
     """A panel per domain, or with more arms than colours, a panel per arm."""
     domains, names, by_domain = _domains(arms), [arm.name for arm in arms], len(arms) < len(COLOURS)
-    figure, axes = _panels(len(domains), 3, 3) if by_domain else _panels(len(arms), 4, 1.6)
+    figure, axes = panels(len(domains), 3, 3) if by_domain else panels(len(arms), 4, 1.6)
     for row, arm in enumerate(arms):
         for column, domain in enumerate(domains):
             if domain in arm.domains:
-                panel, style = (axes[column], _style(row)) if by_domain else (axes[row], _style(column))
+                panel, look = (axes[column], style(row)) if by_domain else (axes[row], style(column))
                 values = arm.matrix[..., arm.domains.index(domain)]
                 gaps = np.pad(values, ((0, 0), (0, 1)), constant_values=np.nan).ravel()  # one line draws all seeds
-                panel.plot([*arm.stages, np.nan] * len(values), gaps, ".-", c=style["color"], lw=0.7, ms=2, alpha=0.45)
-                panel.plot(arm.stages, _means(values), lw=2, ms=4, clip_on=False, **style)
+                panel.plot([*arm.stages, np.nan] * len(values), gaps, ".-", c=look["color"], lw=0.7, ms=2, alpha=0.45)
+                panel.plot(arm.stages, _means(values), lw=2, ms=4, clip_on=False, **look)
     top = min(100, 10 + 1.05 * max(np.nanmax(arm.matrix, initial=0) for arm in arms))
     for panel, title in zip(axes, domains if by_domain else names, strict=True):
-        panel.set(title=_brief(title, 36 if by_domain else 26, lines=3), ylim=(0, top))
+        panel.set(title=brief(title, 36 if by_domain else 26, lines=3), ylim=(0, top))
         panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     figure.supxlabel("stage", size=9)
     figure.supylabel("score", size=9)
-    _legend(figure, names if by_domain else domains)
+    legend(figure, names if by_domain else domains)
     return figure
 
 
 def _matrix(arms: Sequence[ArmScores]) -> Figure:
     domains, stages = _domains(arms), max((arm.stages for arm in arms), key=len)
-    figure, axes = _rows(len(domains), [arm.name for arm in arms])
+    figure, axes = lined(len(domains), [arm.name for arm in arms])
     for panel, domain in zip(axes, domains, strict=True):
         means = np.full((len(arms), len(stages)), np.nan)
         for row, arm in enumerate(arms):
@@ -173,7 +124,7 @@ def _matrix(arms: Sequence[ArmScores]) -> Figure:
         mesh = panel.pcolormesh(
             *(np.arange(size + 1) - 0.5 for size in means.T.shape), means, cmap=HEAT, vmin=0, vmax=100
         )
-        panel.set(title=_brief(domain), xlabel="stage")
+        panel.set(title=brief(domain), xlabel="stage")
         every = math.ceil(len(stages) * len(domains) / 18)
         panel.set_xticks(range(0, len(stages), every), stages[::every])
         for row, column in np.argwhere(~np.isnan(means)) if every == 1 else ():
@@ -188,25 +139,25 @@ def _forest(answer: Answer, arms: Sequence[ArmScores]) -> Figure:
     present = {contrast.metric for contrast in answer.contrasts}
     metrics = ([metric for metric in TELLING if metric in present] or sorted(present))[:3]
     names = [arm.name for arm in arms if arm.name != answer.scores.reference]
-    figure, axes = _rows(len(metrics), names)
+    figure, axes = lined(len(metrics), names)
     for panel, metric in zip(axes, metrics, strict=True):
         panel.axvline(0, c="grey", lw=0.8)
-        panel.set(title=_brief(metric))
+        panel.set(title=brief(metric))
         for c in answer.contrasts:
             if c.metric == metric and c.arm in names and c.difference.mean is not None:
                 row = names.index(c.arm)
                 panel.plot(c.difference.interval or [np.nan] * 2, [row, row], c=COLOURS[0])
                 panel.plot(c.difference.mean, row, "o", c=COLOURS[0], mfc=COLOURS[0] if c.settled else "white")
-    figure.supxlabel(f"points against {_brief(answer.scores.reference, 80)}", size=9)
+    figure.supxlabel(f"points against {brief(answer.scores.reference, 80)}", size=9)
     return figure
 
 
 def _along(groups: Sequence[tuple[str, Sequence[ArmScores]]]) -> Figure:
     groups = [(setting, arms[:MOST_ARMS]) for setting, arms in groups[:MOST_PANELS]]
     if wordy := any(len(arm.varied[setting]) > 14 for setting, arms in groups for arm in arms):
-        figure, axes = _panels(len(groups), 1, 0.8 + 0.3 * max(len(arms) for _, arms in groups))
+        figure, axes = panels(len(groups), 1, 0.8 + 0.3 * max(len(arms) for _, arms in groups))
     else:
-        figure, axes = _panels(len(groups), 3, 2.6, sharey=True)
+        figure, axes = panels(len(groups), 3, 2.6, sharey=True)
     for panel, (setting, arms) in zip(axes, groups, strict=True):
         numeric = all(re.fullmatch(r"-?\d+(\.\d+)?(e-?\d+)?", arm.varied[setting]) for arm in arms)
         arms = sorted(arms, key=lambda arm: float(arm.varied[setting])) if numeric else arms
@@ -220,10 +171,10 @@ def _along(groups: Sequence[tuple[str, Sequence[ArmScores]]]) -> Figure:
         panel.plot(*(range(len(arms)), means)[turn], "o-" if numeric else "o", c=COLOURS[0])
         categories, scale = (panel.xaxis, panel.yaxis)[turn]
         every = 1 if wordy or not numeric else math.ceil(len(arms) * min(len(groups), 3) / 18)
-        categories.set_ticks(range(0, len(arms), every), [_brief(arm.varied[setting], 45) for arm in arms[::every]])
+        categories.set_ticks(range(0, len(arms), every), [brief(arm.varied[setting], 45) for arm in arms[::every]])
         categories.set_label_text(setting)
         scale.set_label_text("final")
-        panel.set(title=_brief(min((arm.name for arm in arms), key=len)))
+        panel.set(title=brief(min((arm.name for arm in arms), key=len)))
         panel.set(**{"ylim": (len(arms) - 0.5, -0.5)} if wordy else {"xlim": (-0.5, len(arms) - 0.5)})
     return figure
 
@@ -231,61 +182,13 @@ def _along(groups: Sequence[tuple[str, Sequence[ArmScores]]]) -> Figure:
 def _shares(answer: Answer) -> Figure:
     parts = answer.variance[:MOST_PANELS]
     sources = list(dict.fromkeys(c.source for part in parts for c in part.components))
-    figure, [panel] = _rows(1, [f"{group_name(part.arms)}: {part.domain}" for part in parts])
+    figure, [panel] = lined(1, [f"{group_name(part.arms)}: {part.domain}" for part in parts])
     left = np.zeros(len(parts))
     for number, source in enumerate(sources):
         shares = np.array([sum(c.share for c in part.components if c.source == source) for part in parts])
-        panel.barh(range(len(parts)), shares, left=left, color=_style(number)["color"], edgecolor="white")
+        panel.barh(range(len(parts)), shares, left=left, color=style(number)["color"], edgecolor="white")
         left += shares
     panel.set(xlim=(0, 1))
     panel.xaxis.set_major_formatter(PercentFormatter(1))
-    _legend(figure, sources, marker="s", lw=0, ms=9)
-    return figure
-
-
-def _coverage_curves(study: Gathered) -> dict[str, set[tuple[tuple[int, ...], int]]]:
-    """The distinct curves of each stage, with their knees."""
-    curves: dict[str, set[tuple[tuple[int, ...], int]]] = {}
-    for trial in study.records:
-        for stage, notes in trial.notes.items():
-            if anchors := notes.get("anchors"):
-                name = study.arms[trial.arm].settings["order"][stage - 1]
-                curves.setdefault(name, set()).add((tuple(anchors["coverage"]), anchors["knee"]))
-    return dict(list(curves.items())[:MOST_PANELS])
-
-
-def _coverage(curves: Mapping[str, set[tuple[tuple[int, ...], int]]]) -> Figure:
-    figure, axes = _panels(len(curves), 3, 2.3)
-    for panel, (stage, own) in zip(axes, curves.items(), strict=True):
-        for curve, knee in sorted(own)[:MOST_ARMS]:
-            panel.plot(
-                curve, "o-", c=COLOURS[0], lw=1, markevery=[min(knee, len(curve) - 1)], mfc=COLOURS[1], alpha=0.8
-            )
-        panel.set(title=stage, xlabel="picks", ylabel="cards covered")
-        for axis in (panel.xaxis, panel.yaxis):
-            axis.set_major_locator(MaxNLocator(6, integer=True))
-    return figure
-
-
-def _cost(study: Gathered, names: Sequence[str]) -> Figure:
-    figure, [panel] = _rows(1, names)
-    both = [(study.arms[name], study.costs[name]) for name in names]
-    seconds = np.array([[device_seconds(arm, cost.as_run), device_seconds(arm, cost.alone)] for arm, cost in both])
-    unit, size = ("hours", 3600) if seconds.max() > 7200 else ("minutes", 60)
-    for number, lengths in enumerate(seconds.T / size):
-        panel.barh(np.arange(len(names)) + 0.4 * number - 0.2, lengths, 0.4, color=COLOURS[number])
-    panel.set(xlabel=f"device {unit}")
-    _legend(figure, ["as run", "as if run alone"], marker="s", lw=0, ms=9)
-    return figure
-
-
-def _conduct(study: Gathered, names: Sequence[str]) -> Figure:
-    figure, axes = _rows(3, names)
-    counts = [study.conduct(name, from_stage=1) for name in names]
-    for panel, (title, (part, whole)) in zip(axes, CONDUCT.items(), strict=False):
-        panel.barh(
-            range(len(names)), [own[part] / own[whole] if own[whole] else np.nan for own in counts], color=COLOURS[0]
-        )
-        panel.set(title=title, xlabel=f"of {whole}", xlim=(0, 1), xticks=[0, 0.5, 1])
-        panel.xaxis.set_major_formatter(PercentFormatter(1))
+    legend(figure, sources, marker="s", lw=0, ms=9)
     return figure

@@ -1,16 +1,18 @@
 """The answer in sentences, the most important first."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from hamo.analysis import wording as say
 from hamo.analysis.answer import Answer
 from hamo.analysis.contrasts import Contrast, Ruling, inside
 from hamo.analysis.gathered import Gathered
+from hamo.analysis.harnesses import replies
 from hamo.analysis.published import FAR
 from hamo.analysis.statistics import ALPHA, MOST_SEEDS, Estimate
 
 MOST = 4  # sentences of one kind
-WASTED = 0.25  # the share of `base`'s turns above which its prompt is in doubt
+WASTED = 0.25  # the share of `base`'s turns, or of a role's replies, above which its prompt or model is in doubt
 
 
 def findings(answer: Answer) -> list[str]:
@@ -19,6 +21,7 @@ def findings(answer: Answer) -> list[str]:
         *(_claims(answer) if answer.rulings else _contrasts(answer)),
         *_reference(answer),
         *_wasted(answer.study),
+        *islice(_unusable(answer.study), MOST),
     ]
 
 
@@ -57,6 +60,13 @@ def _wasted(study: Gathered | None) -> Iterator[str]:
         if counts["invalid_actions"] > WASTED * counts["turns"]:
             share = counts["invalid_actions"] / counts["turns"]
             yield f"{share:.0%} of {name}'s actions are invalid, so a gain over it is partly a gain in format."
+
+
+def _unusable(study: Gathered | None) -> Iterator[str]:
+    for name, trials in study.trials.items() if study else ():
+        shares = {role: own["unusable"] / own["asked"] for role, own in replies(trials).items()}
+        if poor := [f"{share:.0%} of the {role}'s" for role, share in shares.items() if share > WASTED]:
+            yield f"In {name}, {' and '.join(poor)} replies were unusable, so its score may understate the method."
 
 
 def _claims(answer: Answer) -> Iterator[str]:

@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hamo.analysis.archive import Archive, ArmRecord, Scored, TrialFile, TrialRecord
+from hamo.analysis.archive import Archive, ArmRecord, Costs, Scored, TrialFile, TrialRecord
 from hamo.analysis.changes import altered
 from hamo.analysis.scores import ArmScores, Scores
 from hamo.analysis.statistics import Floats
 from hamo.core.records import Ending
 
 ENDINGS = [str(ending) for ending in Ending]
+TOKENS = ("tokens_trained", "tokens_encoded", "tokens_generated")
 
 
 class Place(NamedTuple):
@@ -46,6 +47,27 @@ class Cost:
     alone: Mapping[str, float]
 
 
+class Spent(NamedTuple):
+    """The tokens of one trial, as if it had run alone."""
+
+    trained: int
+    encoded: int
+    generated: int
+    endpoint: int
+
+    @classmethod
+    def of(cls, costs: Costs) -> "Spent":
+        counts: Counter[str] = Counter()
+        for cost in costs.values():
+            counts.update(cost)
+        local = (counts[name] for name in TOKENS)
+        return cls._make([*local, counts["endpoint_tokens_in"] + counts["endpoint_tokens_out"]])
+
+    @property
+    def total(self) -> int:
+        return sum(self)
+
+
 class Gathered:
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
@@ -54,6 +76,7 @@ class Gathered:
         self.arms = {arm.name: arm for arm in self.study.arms}
         self.trials: dict[str, list[TrialRecord]] = {name: [] for name in self.arms}
         self.plays: dict[Place, Plays] = {}
+        self.spent: dict[str, dict[int, Spent]] = {name: {} for name in self.arms}  # by seed, of complete trials
         self._lists: dict[tuple[str, ...], tuple[str, ...]] = {}
         steps: dict[str, Mapping[str, int]] = {}
         used: dict[str, set[str]] = {name: set() for name in self.arms}
@@ -64,6 +87,8 @@ class Gathered:
                 self._read_plays(file)
                 steps |= (costs := file.costs())
                 used[arm.name].update(costs)
+                if file.record.complete:
+                    self.spent[arm.name][seed] = Spent.of(costs)
         users = Counter(key for keys in used.values() for key in keys)
         self.total_cost = _total(steps, dict.fromkeys(steps, 1))
         self.costs = {

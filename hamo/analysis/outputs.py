@@ -19,6 +19,7 @@ from hamo.analysis.episodes import EPISODE
 from hamo.analysis.figures import Plot, plots
 from hamo.analysis.findings import findings
 from hamo.analysis.gathered import Gathered
+from hamo.analysis.harnesses import decisions
 from hamo.analysis.page import render
 from hamo.analysis.statistics import Estimate
 from hamo.analysis.tables import Table, tables
@@ -38,7 +39,8 @@ def write_outputs(answer: Answer, folder: Place) -> tuple[Mapping[str, Table], M
     with ThreadPoolExecutor(1) as beside:
         episodes = None
         if study := answer.study:  # its numbers come first, so that they are there whatever becomes of the figures
-            _write(folder, numbers | {"scores.csv": _sheet(_score_rows(study))})
+            sheets = {"scores.csv": _score_rows(study), "decisions.csv": _decision_rows(study)}
+            _write(folder, numbers | {name: _sheet(rows) for name, rows in sheets.items()})
             episodes = beside.submit(_write_episodes, study, folder / "episodes.parquet")
         made, drawn = tables(answer), plots(answer)
         files: dict[str, str | bytes] = {"report.html": render(answer, made, drawn), **({} if study else numbers)}
@@ -80,6 +82,12 @@ def _score_rows(study: Gathered) -> Iterator[list[object]]:
         values = [*(arm.varied[name] for name in varied), arm.dotted["eval.score"]]
         for e in trial.evaluations:
             yield [arm.name, arm.settings["method"], trial.seed, e.stage, e.trained, e.domain, e.score, *values]
+
+
+def _decision_rows(study: Gathered) -> Iterator[list[object]]:
+    yield ["arm", "seed", "stage", "part", "verdict", "reason", "proposal"]
+    for trial in study.records:
+        yield from ([trial.arm, trial.seed, n, d.part, d.verdict, d.reason, d.proposal] for n, d in decisions(trial))
 
 
 def _metric_rows(answer: Answer) -> Iterator[list[object]]:

@@ -13,9 +13,11 @@ from matplotlib.colors import to_hex
 from hamo.analysis import wording as say
 from hamo.analysis.answer import Answer
 from hamo.analysis.claims import METRICS
-from hamo.analysis.figures import DARK, HEAT, MOST_ARMS, Plot
+from hamo.analysis.drawing import MOST_ARMS
+from hamo.analysis.figures import DARK, HEAT, Plot
 from hamo.analysis.findings import findings
 from hamo.analysis.gathered import Gathered
+from hamo.analysis.harnesses import histories
 from hamo.analysis.scores import ArmScores
 from hamo.analysis.statistics import Estimate
 from hamo.analysis.tables import Table
@@ -52,6 +54,7 @@ def render(answer: Answer, tables: Mapping[str, Table], plots: Mapping[str, Plot
         provenance=study and dict(_provenance(study)),
         settings=study and study.arms[answer.scores.reference].essentials,
         episodes=viewer_data(study) if study and study.plays else None,
+        histories=histories(study) if study else {},
         script=script,
         script_hash=hashlib.sha256(script.encode()).digest(),
     )

@@ -12,6 +12,7 @@ from hamo.analysis.statistics import Estimate
 from hamo.steps.settings import Settings
 
 FAR = 10  # points between our untrained model and the paper's
+OWN_AGENT = ("hcl", "evoharness", "memoharness")
 USUAL = "Qwen3-8B"  # whose scores stand in for a backbone that the paper did not use
 
 # Our reading of the paper: the defaults, with these. Settings of unused domains and methods do not count.
@@ -51,7 +52,7 @@ def compare(arms: Mapping[str, ArmRecord], scores: Scores) -> Iterator[Compariso
     rows = list(csv.DictReader((files("hamo.analysis") / "published.csv").read_text().splitlines()))
     used = {(row["model"], row["order"]) for row in rows}
     for row in rows:
-        # Stage 0 is the same untrained model in every method and order.
+        # Stage 0 is the same untrained model in every order, and in every method that plays with the chat agent.
         untrained = row["stage"] == "0"
         candidates = [
             (arm.settings["method"] != row["method"], len(differences), arm.name, differences)
@@ -59,6 +60,7 @@ def compare(arms: Mapping[str, ArmRecord], scores: Scores) -> Iterator[Compariso
             if row["domain"] in ("total", *arm.settings["stream"])
             if untrained or (arm.settings["method"], " ".join(arm.settings["order"])) == (row["method"], row["order"])
             if row["model"] == (_backbone(arm) if (_backbone(arm), " ".join(arm.settings["order"])) in used else USUAL)
+            if arm.settings["method"] not in OWN_AGENT
             for differences in [tuple(_differences(arm, row["model"]))]
         ]
         if not candidates:

@@ -34,6 +34,7 @@ def study_remarks(gathered: Gathered) -> Iterator[str]:
                 yield f"{domain}: data.thoughts is on, but its trajectories have no thoughts."
     for notes in (notes for trial in records for notes in trial.notes.values()):
         yield from listing(notes.get("chat", {}).get("left_out", ()), "summary.json lists them all")
+        yield from notes.get("remarks", ())
     limited: dict[str, list[str]] = defaultdict(list)
     for name, trials in gathered.trials.items():
         conduct = gathered.conduct(name)
@@ -73,7 +74,7 @@ def _limits(trials: list[TrialRecord]) -> str:
             counts["demonstrations do not win and were left out"] += len(demonstrations.get("lost", ()))
             counts["demonstrations exceed eval.max_turns"] += len(demonstrations.get("over_turn_limit", ()))
             rounds, chat = notes.get("preferences", ()), notes.get("chat", {})
-            for each in (training, *rounds):
+            for each in (training, *rounds, notes.get("reinforcement", {})):
                 counts["examples lost final turns to train.max_tokens"] += each.get("shortened", 0)
                 counts["examples were left out by train.max_tokens"] += each.get("skipped", 0)
             counts["DPO rounds had no pair"] += sum(not each["pairs"] for each in rounds)

@@ -62,8 +62,13 @@ class TrialResult:
     complete: bool = False
 
 
+def noted_series(notes: Mapping[int, Mapping[str, Any]], topic: str, name: str) -> list[float]:
+    """A list that each stage may have noted, through all stages."""
+    return [value for _, noted in sorted(notes.items()) for value in noted.get(topic, {}).get(name, ())]
+
+
 def training_losses(notes: Mapping[int, Mapping[str, Any]]) -> list[float]:
-    return [loss for _, noted in sorted(notes.items()) for loss in noted.get("training", {}).get("losses", ())]
+    return noted_series(notes, "training", "losses")
 
 
 def show(value: Any, brief: bool = False) -> str:

@@ -1,18 +1,20 @@
 """The answer's tables, as text cells. The page, Markdown, LaTeX and W&B all show these."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from hamo.analysis import wording as say
 from hamo.analysis.answer import Answer
 from hamo.analysis.archive import ArmRecord
-from hamo.analysis.gathered import Gathered
+from hamo.analysis.gathered import TOKENS, Gathered, Spent
+from hamo.analysis.harnesses import decisions, replies
 from hamo.analysis.published import UNSTATED
 from hamo.analysis.remarks import why_missing
 from hamo.analysis.statistics import NOISE, Estimate
 
-TOKENS = ("tokens_trained", "tokens_encoded", "tokens_generated")
 LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {sign: f"{{{sign}}}" for sign in "[]*"}  # after a line break, these would be its arguments
@@ -53,7 +55,8 @@ class Table:
 def tables(answer: Answer) -> dict[str, Table]:
     found = [_main(answer), _metrics(answer), _claims(answer), _contrasts(answer), _variance(answer)]
     if study := answer.study:
-        found += [_new_tasks(answer), _published(answer), _cost(study), _conduct(study), _failures(study)]
+        found += [_new_tasks(answer), _published(answer), _learned(study), _decisions(study), _replies(study)]
+        found += [_tokens(answer, study), _cost(study), _conduct(study), _failures(study)]
     return {table.name: table for table in found if table.rows}
 
 
@@ -181,6 +184,56 @@ def _published(answer: Answer) -> Table:
     return Table("published", f"The HaMo paper's scores (arXiv 2610.34724). {UNSTATED}", header, rows, labels=4)
 
 
+def _learned(study: Gathered) -> Table:
+    rows = []
+    for name, arm in study.arms.items():
+        for stage, taught in enumerate(arm.taught, 1):
+            noted = [trial.notes[stage] for trial in study.trials[name] if trial.learned >= stage]
+            if noted := [notes for notes in noted if "harness" in notes]:
+                verdicts = Counter(each["kept"] for notes in noted for each in notes.get("decisions", ()))
+                size = fmean(sum(map(len, notes["harness"].values())) for notes in noted)
+                means = (say.number(verdicts[kept] / len(noted)) for kept in (True, False))
+                rows.append([name, f"{stage} {taught}", str(len(noted)), *means, f"{size:,.0f}"])
+    caption = "Proposals to change each harness, and the characters that it then holds. Means over seeds."
+    return Table("learned", caption, ["arm", "stage", "seeds", "kept", "rejected", "characters"], rows, labels=2)
+
+
+def _decisions(study: Gathered) -> Table:
+    rows = []
+    for name, trials in study.trials.items():
+        counts = Counter((d.part, d.verdict, d.ground) for trial in trials for _, d in decisions(trial))
+        rows += [[name, *kind, f"{count:,}"] for kind, count in sorted(counts.items())]
+    caption = "What became of the proposals of all seeds, and why. decisions.csv has each of them."
+    return Table("decisions", caption, ["arm", "part", "verdict", "reason", "proposals"], rows, labels=4)
+
+
+def _replies(study: Gathered) -> Table:
+    rows = [
+        [name, role, f"{own['asked']:,}", f"{own['unusable']:,}", say.percent(own["unusable"], own["asked"])]
+        for name, trials in study.trials.items()
+        for role, own in replies(trials).items()
+    ]
+    caption = (
+        "Replies of all seeds, outside test episodes. An unusable one is malformed or unsound, and changes nothing."
+    )
+    return Table("replies", caption, ["arm", "role", "asked", "unusable", "share"], rows, labels=2)
+
+
+def _tokens(answer: Answer, study: Gathered) -> Table:
+    rows = []
+    for name, spent in study.spent.items():
+        if spent:
+            final = answer.scores.arms[name].metrics["final"][[answer.scores.seeds.index(seed) for seed in spent]]
+            means = [fmean(column) for column in zip(*spent.values(), strict=True)]
+            score = say.estimated(Estimate.of(final), len(answer.scores.seeds))
+            rows.append([name, score, *(f"{amount:,.0f}" for amount in (sum(means), *means))])
+    caption = (
+        "Mean tokens of a finished trial, as if it had run alone: its learning, its roles and its evaluations. "
+        "An agent that has not changed is not evaluated again. Cached prompt tokens are free, except at an endpoint."
+    )
+    return Table("tokens", caption, ["arm", "final", "all tokens", *Spent._fields], rows)
+
+
 def device_seconds(arm: ArmRecord, cost: Mapping[str, float]) -> float:
     return sum(cost.get(name, 0) * seconds for name, seconds in arm.seconds_per.items())
 
@@ -207,6 +260,7 @@ def _cost(study: Gathered) -> Table:
 CONDUCT = {
     "invalid actions": ("invalid_actions", "turns"),
     "cut-off replies": ("cut_off_replies", "turns"),
+    "unusable replies": ("unusable_replies", "turns"),
     "turn limit": ("turn_limit", "episodes"),
     "context limit": ("context_limit", "episodes"),
     "simulator crash": ("simulator_crash", "episodes"),
@@ -219,7 +273,7 @@ def _conduct(study: Gathered) -> Table:
         [name, f"{own['episodes']:,}", *(say.percent(own[part], own[whole]) for part, whole in CONDUCT.values())]
         for name, own in counts.items()
     ]
-    caption = "From stage 1. Invalid actions and cut-off replies are shares of turns; the rest, of episodes."
+    caption = "From stage 1. Actions and replies are shares of turns; the rest, of episodes."
     return Table("conduct", caption, ["arm", "episodes", *CONDUCT], rows)
 
 

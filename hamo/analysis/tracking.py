@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from hamo.analysis.results import training_losses
+from hamo.analysis.results import noted_series, training_losses
 from hamo.core.keys import fingerprint
 from hamo.core.settings import setting
 from hamo.store.places import publish
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from hamo.analysis.tables import Table
 
 TIMEOUT_S = 30
+AXES = {"score/*": "stage", "train/*": "update", "dpo/*": "dpo_update", "grpo/*": "grpo_update"}
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ class Tracker:
                 **arm.settings,
             }
             run = self._open(run_id, name=f"{arm.name} seed={seed}", group=group, job_type="trial", config=config)
-            for metric, axis in {"score/*": "stage", "train/*": "update", "dpo/*": "dpo_update"}.items():
+            for metric, axis in AXES.items():
                 run.define_metric(metric, step_metric=axis)
         for step in range(self._sent[run_id], len(rows)):
             self._runs[run_id].log(rows[step], step=step, commit=True)
@@ -178,6 +179,8 @@ def _result_rows(trial: "TrialRecord") -> Iterator[dict[str, Any]]:
     rounds = (each for _, notes in sorted(trial.notes.items()) for each in notes.get("preferences", ()))
     losses = (loss for each in rounds for loss in each["losses"])
     yield from ({"dpo_update": update, "dpo/loss": loss} for update, loss in enumerate(losses, 1))
+    rewards = enumerate(noted_series(trial.notes, "reinforcement", "rewards"), 1)
+    yield from ({"grpo_update": update, "grpo/reward": reward} for update, reward in rewards)
     for stage in sorted({evaluation.stage for evaluation in trial.evaluations}):
         scores = {f"score/{e.domain}": e.score for e in trial.evaluations if e.stage == stage}
         yield {"stage": stage, **scores, "score/mean": fmean(scores.values())}

@@ -11,8 +11,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.report import make_study
 from hamo.analysis import viewer
+from hamo.methods import METHODS
 from hamo.rollout.renderer import load_renderer
 from tests.scripted import ScriptedCompute, hamo, saying
+from tests.tinkering import Tinkering
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 HOSTILE = '</script><script>alert(1)</script><img src="pixel.png">'
@@ -53,6 +55,22 @@ def hostile(lab):
         "run", "seeds=3", "vary.method=[base, hamo]", f"arms={{'{HOSTILE}': {{replay.ratio: 0}}}}", compute=Hostile()
     )
     return lab.results
+
+
+@pytest.fixture
+def tinkered(lab, monkeypatch):
+    monkeypatch.setitem(METHODS, "base", Tinkering(HOSTILE))
+    lab.command("run", "seeds=2", "vary.method=[base, hamo]")
+    return lab.results
+
+
+def test_a_harness_and_its_rejected_proposals_are_shown_as_text(tinkered, browse):
+    page = browse(tinkered / "report.html", 375)
+    page.get_by_text("What base learned").click()
+    page.get_by_text("Its proposals").first.click()
+    expect(page.locator(".history dd", has_text=HOSTILE).first).to_be_visible()
+    expect(page.locator(".rejected + pre").first).to_have_text(HOSTILE)
+    expect(page.locator(".rejected").first).to_have_text("rules, rejected: over budget: 1 anchors lost")
 
 
 def test_three_arms_with_hostile_text_and_the_way_from_a_score_to_its_episodes(hostile, browse):
