@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from hamo.core.records import Dialogue, Message, Served
+from hamo.core.records import Dialogue, Message
 from hamo.methods.memoharness.bank import Bank, Case, Entry, Pattern
 from hamo.methods.memoharness.harness import clip
 from hamo.steps.steps import Steps
@@ -21,8 +21,7 @@ SETTING = (
 def brief(role: str, instructions: str, evidence: Mapping[str, Sequence[str]], subject: str, steps: Steps) -> Dialogue:
     """Evidence is listed by title, the best first. Until all fits, the longest list loses its last line."""
     system = f"{SETTING}\n\n{instructions}"
-    context = model.context if isinstance(model := steps.models.playing(role), Served) else steps.settings.context
-    room = BYTES_PER_TOKEN * (context - steps.settings.roles.max_tokens)
+    room = BYTES_PER_TOKEN * steps.room(role)
     lists = {title: list(lines) for title, lines in evidence.items()}
     while True:
         sections = {title: "\n".join([f"{title}:", *lines]) for title, lines in lists.items() if lines}

@@ -40,18 +40,17 @@ def diagnose(episode: Episode, verbs: Sequence[str]) -> Diagnosis:
 def _faults(episode: Episode, verbs: Sequence[str]) -> Iterator[tuple[Dimension, str]]:
     moves, turns = [turn.move for turn in episode.turns], len(episode.turns)
     answered = [(turn.move.action or "", turn.outcome) for turn in episode.turns if turn.outcome]
-    if (cut := sum(move.reply.cut_off for move in moves)) > CUT_OFF * turns:
+    cut = sum(move.reply.cut_off for move in moves)
+    unparsable = sum(move.unusable > 0 or not is_action(move.action or "", verbs) for move in moves)
+    rejected = sum(not outcome.valid for _, outcome in answered)
+    if cut > CUT_OFF * turns:
         yield "generation", f"{cut} of {turns} replies were cut off"
-    if (
-        bad := sum(move.unusable > 0 or not is_action(move.action or "", verbs) for move in moves)
-    ) > UNPARSABLE * turns:
-        yield "output", f"{bad} of {turns} replies held no action"
-    if (rejected := sum(not outcome.valid for _, outcome in answered)) > REJECTED * turns:
-        yield (
-            ("tools", f"{rejected} of {turns} actions were rejected")
-            if verbs
-            else ("output", "its answer was malformed")
-        )
+    if unparsable > UNPARSABLE * turns:
+        yield "output", f"{unparsable} of {turns} replies held no action"
+    if rejected and not verbs:
+        yield "output", "its answer was malformed"
+    elif rejected > REJECTED * turns:
+        yield "tools", f"{rejected} of {turns} actions were rejected"
     for (action, _), times in Counter((action, outcome.observation) for action, outcome in answered).most_common(1):
         if times >= LOOP:
             yield "memory", f'"{clip(action, 50)}" got the same answer {times} times'
