@@ -11,3 +11,4 @@ retrieval.embedder: sentence-transformers/all-MiniLM-L6-v2
 train: {steps: 2, batch_size: 1, learning_rate: 1e-3}
 eval: {max_turns: 8, max_tokens: 8}
 grpo: {updates: 2, tasks: 1, group: 4, reward: score, learning_rate: 1e-3}
+memoharness: {rounds: 2, cases: 2, streak: 2}
