@@ -48,7 +48,7 @@ def _tokens(study: Gathered, arms: Sequence[ArmScores]) -> Figure:
         panel.plot(tokens, finals, ".", c=look["color"], alpha=0.5)
         panel.plot([middle] * 2, final.interval or [np.nan] * 2, c=look["color"], lw=1)
         panel.plot(middle, final.mean, ms=7, **look)
-    panel.set(xscale="log", xlabel="tokens", ylabel="final")
+    panel.set(xscale="log", xlabel="tokens", ylabel="final", ylim=np.clip(panel.get_ylim(), -2, 102))
     low, high = panel.get_xlim()
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     panel.xaxis.set_minor_formatter(EngFormatter(sep="") if high < 20 * low else NullFormatter())
