@@ -51,7 +51,7 @@ class Forecast:
         self._machine = settings.running(on_gpu)
         self.experts = self.memory = ""  # stand for this stage's trajectories and the cards so far, among inputs
         self.turn = (0.0, 0.0)  # tokens that the method's agent encodes and generates each turn, beyond a chat agent's
-        self._adapter = ""
+        self._adapter = self._tested = ""
         self._parts: Counter[str] = Counter()
 
     def reach(self, name: str) -> None:
@@ -111,13 +111,19 @@ class Forecast:
         cost = {"tokens_trained": tokens * updates / batches, "updates": updates}
         self.jobs.append(Job("train", self._adapter, self.stage, self.domain, settings.model, cost))
 
-    def consult(self, calls: float, prompt: float, reply: float, *inputs: object, role: str = "agent") -> None:
-        """Questions to a role, with the tokens of each."""
+    def consult(
+        self, calls: float, prompt: float, reply: float, *inputs: object, role: str = "agent", testing: bool = False
+    ) -> None:
+        """Questions to a role, with the tokens of each. Those for `testing` change only this stage's evaluation."""
         settings = self.settings
-        self._adapter = fingerprint(self._adapter, self.experts, self._seed, settings.model, settings.roles, inputs)
+        key = fingerprint(self._adapter, self.experts, self._seed, settings.model, settings.roles, inputs)
+        if testing:
+            self._tested = key
+        else:
+            self._adapter = key
         generated = calls * min(reply, settings.roles.max_tokens)
         cost = {"tokens_encoded": calls * prompt, "tokens_generated": generated}
-        self.jobs.append(Job("consult", self._adapter, self.stage, self.domain, self._playing(role), cost))
+        self.jobs.append(Job("consult", key, self.stage, self.domain, self._playing(role), cost))
 
     def practise(self, episodes: float, *inputs: object, role: str = "agent") -> None:
         self.explore(self.experts, self._seed, self._playing(role), self._machine, inputs, episodes=episodes, role=role)
@@ -133,10 +139,11 @@ class Forecast:
         cards = bool(self.memory) and settings.eval.cards != "none"
         shown = (self.memory, settings.cards.layout, settings.prompts.experience, settings.release) if cards else ()
         rules = replace(settings.eval, score="best", ceiling=True, cards="none")
+        played, self._tested = self._tested or self._adapter, ""
         for domain in settings.stream:
             size = size_of(settings, domain, settings.eval.split)
             key = fingerprint(
-                *(self._adapter, shown, self._seed, settings.model, self._machine, settings.context, rules),
+                *(played, shown, self._seed, settings.model, self._machine, settings.context, rules),
                 *(settings.domain(domain), settings.data.eval_per_task, settings.data.seed, settings.prompts.opening),
             )
             cost = self._play(replace(size, tasks=size.tasks * rules.repeats), cards)
