@@ -85,7 +85,8 @@ class Hcl:
         if hcl.gate == "judge":
             episodes = min(work.tasks, hcl.episodes) * remembers
             work.practise(episodes, hcl)
-            work.consult(episodes * (2 if hcl.mode == "stability" else 3), 2500, 200, hcl)
+            work.consult(episodes, 2500, 300, hcl, role="optimizer")
+            work.consult(episodes * (1 if hcl.mode == "stability" else 2), 2000, 50, hcl, role="judge")
             return
         validation = min(hcl.validation, work.tasks // 2)
         episodes = min(work.tasks - validation, hcl.episodes)
@@ -94,4 +95,5 @@ class Hcl:
         anchors = (work.stage - 1) * min(hcl.anchors, batches * hcl.anchors_per_batch)
         candidates = batches * (remembers + rewrites)
         work.practise(episodes + bool(candidates) * validation + candidates * (validation + GAINING * anchors), hcl)
-        work.consult(batches * (2 * remembers + 1 + rewrites), 900, 200, hcl)
+        work.consult(batches * remembers * min(work.stage, 2), 2500, 250, hcl, role="distiller")
+        work.consult(batches * (1 + rewrites), 400, 150, hcl, role="optimizer")
