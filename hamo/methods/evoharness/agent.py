@@ -16,7 +16,7 @@ from hamo.steps.settings import Settings
 LONGEST = 300  # bytes of a meta-action's argument, and of an action in the history
 
 FORMAT = (
-    "Whatever is said above of replies, write your one action between <action> and </action>. "
+    "Whatever is said above of replies, write your one action or answer between <action> and </action>. "
     "Before it, you may reason in a sentence or two between <think> and </think>."
 )
 OFFER = "You also have a workspace. Its actions are written like any other, but do not advance the task:"

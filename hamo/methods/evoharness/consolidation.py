@@ -7,19 +7,20 @@ from itertools import accumulate, groupby, zip_longest
 from typing import TypeVar
 
 from hamo.core.keys import derive_seed, fingerprint
-from hamo.core.records import Dialogue, Message
+from hamo.core.records import Dialogue, Message, Served
 from hamo.methods.evoharness.edits import PROTECTED, Editor, Edits
 from hamo.methods.evoharness.experience import Bank, listed, ranked_lessons
 from hamo.methods.evoharness.replay import Evidence
 from hamo.methods.evoharness.texts import clip, plain, size
+from hamo.rollout.renderer import load_renderer
 from hamo.steps.steps import Steps
 
 T = TypeVar("T")
 
 NOTES = 50  # that wait at most
-BYTES_PER_TOKEN = 2.5  # below what any text of these environments comes to
 LEAST_ROOM = 1200  # tokens, for the rules and an episode
-MOST_BYTES = 40_000  # of a question, however long the context
+MOST_BYTES = 40_000  # of what a question shows, however long the context
+BYTES_PER_TOKEN = 3.5  # a first guess
 EPISODE_BYTES = 700  # below which fewer episodes are shown, rather than less of each
 
 RULES = f"""\
@@ -70,8 +71,7 @@ async def consolidate(
     bank = bank.with_priors(environment, (pair for each in batch if each.won for pair in each.found))
     pending = _gathered(experience.pending, environment, batch, own.evidence)
     kinds = sorted(kind for where, kind in pending if where == environment)
-    room = min(int(BYTES_PER_TOKEN * steps.room("distiller")), MOST_BYTES) - size(RULES)
-    questions = [question(bank.about(environment, kind), kind, pending[environment, kind], room) for kind in kinds]
+    questions = [_fitted(bank.about(environment, kind), kind, pending[environment, kind], steps) for kind in kinds]
     asked = zip(kinds, questions, strict=True)
     replies = await asyncio.gather(*(steps.consult("distiller", q, Edits, derive_seed(seed, k)) for k, q in asked))
     for kind, edits in zip(kinds, replies, strict=True):
@@ -81,7 +81,20 @@ async def consolidate(
     return Experience(bank, pending)
 
 
-def question(bank: Bank, kind: str, pending: Pending, room: int) -> Dialogue:
+def _fitted(bank: Bank, kind: str, pending: Pending, steps: Steps) -> Dialogue:
+    """Tokens are counted, since a question that never fits would hold its evidence back for good.
+
+    The backbone's tokenizer stands in for an endpoint's.
+    """
+    model, tokens = steps.models.playing("distiller"), steps.room("distiller")
+    renderer = load_renderer((model if isinstance(model, Served) else steps.models.backbone).backbone.checkpoint.path)
+    room = min(int(BYTES_PER_TOKEN * tokens) - size(RULES), MOST_BYTES)
+    while len(renderer.prompt(question := _question(bank, kind, pending, room))) > tokens and room > EPISODE_BYTES:
+        room = room * 3 // 4
+    return question
+
+
+def _question(bank: Bank, kind: str, pending: Pending, room: int) -> Dialogue:
     """Within `room` bytes: up to three tenths for the most relevant entries, one for notes, the rest for episodes."""
     goals = " ".join(each.goal for each in pending.episodes)
     lessons = _in_turn(ranked_lessons(bank, goals, kind, len(bank.lessons)))

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from hamo.methods.evoharness.script import MOST
 from hamo.methods.reinforcement import forecast_reinforcement
-from hamo.steps.forecast import Forecast, size_of
+from hamo.steps.forecast import Forecast
+from hamo.steps.sizes import size_of
 
 KINDS = 12  # task types in a batch, at most, as in a typical one of ScienceWorld
 
