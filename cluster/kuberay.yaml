@@ -2,6 +2,7 @@
 #
 #   kubectl create secret generic hamo-s3 --from-env-file=FILE       # optional: AWS_* for --out s3://...
 #   kubectl create secret generic hamo-wandb --from-env-file=FILE    # optional: WANDB_API_KEY
+#   kubectl create secret generic hamo-roles --from-env-file=FILE    # optional: HAMO_*API_KEY for endpoints
 #   kubectl apply -f cluster/kuberay.yaml
 #   kubectl logs -f job/hamo
 #
@@ -58,6 +59,7 @@ spec:
               envFrom:
                 - secretRef: {name: hamo-s3, optional: true}
                 - secretRef: {name: hamo-wandb, optional: true}
+                - secretRef: {name: hamo-roles, optional: true}
               resources:
                 limits: {cpu: "4", memory: 24Gi} # the driver takes up to 16 GB
               volumeMounts: &mounts

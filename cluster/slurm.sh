@@ -80,7 +80,7 @@ until [ -s "$folder/ray_current_cluster" ]; do
 done
 address=$(<"$folder/ray_current_cluster")
 
-unset WANDB_API_KEY # only the head needs it
+unset WANDB_API_KEY HAMO_{,DISTILLER_,OPTIMIZER_,JUDGE_,TEACHER_,CONTROLLER_}API_KEY # only the head needs them
 for node in $nodes; do
     if [ "$node" != "$SLURMD_NODENAME" ]; then start_ray "$node" "" --address="$address"; fi
 done
