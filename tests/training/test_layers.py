@@ -11,6 +11,7 @@ from hamo.training.loop import ADAPTER_BYTES, Trainer
 from hamo.training.packing import Pack
 from hamo.training.settings import PROJECTIONS, LoraSettings, TrainJob, TrainSettings
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Hidden size, inner size, query heads, key heads and a head's width.
 SHAPES = {"llama": (576, 1536, 9, 3, 64), "qwen2": (224, 1184, 7, 1, 32), "qwen3": (512, 1536, 4, 1, 128)}
 SHAPES["qwen3 with wide heads"] = (256, 768, 4, 2, 128)
@@ -26,7 +27,7 @@ def model_of(shape, precision=torch.float32):
         if parameter.ndim == 1:  # biases start at 0 and norms at 1, which would hide a fault in either
             parameter.data.normal_("norm" in name, 0.2)
     lora = peft.LoraConfig(r=16, lora_dropout=0.25, target_modules=list(PROJECTIONS), init_lora_weights=False)
-    return peft.get_peft_model(model, lora).train().base_model.model
+    return peft.get_peft_model(model, lora).to(DEVICE).train().base_model.model
 
 
 def example(length, first=0):
@@ -40,7 +41,8 @@ def test_streamlined_layers_equal_pefts_under_the_same_dropout(shape, monkeypatc
         Pack.of([example(70)]).logprobs(model).sum().backward()
         return [parameter.grad for parameter in model.parameters() if parameter.requires_grad]
 
-    monkeypatch.setattr(torch.nn.Dropout, "forward", lambda self, x: x * layers._kept(x, self.p) / (1 - self.p))
+    if DEVICE == "cpu":
+        monkeypatch.setattr(torch.nn.Dropout, "forward", lambda self, x: x * layers._kept(x, self.p) / (1 - self.p))
     layers.streamline(ours := model_of(shape))
     for found, expected in zip(gradients(ours), gradients(model_of(shape)), strict=True):
         assert (found - expected).norm() <= 1e-4 * expected.norm()

@@ -44,7 +44,7 @@ def examples(backbone, count):
 
 
 def gradients(model):
-    return {name: p.grad.clone() for name, p in model.named_parameters() if p.requires_grad}
+    return {name: p.grad.to("cpu", copy=True) for name, p in model.named_parameters() if p.requires_grad}
 
 
 def assert_close(actual, expected, tolerance=1e-4):

@@ -45,7 +45,7 @@ def weights(adapter):
 
 
 def gradients(model):
-    return {name: p.grad.clone() for name, p in model.named_parameters() if p.grad is not None}
+    return {name: p.grad.to("cpu", copy=True) for name, p in model.named_parameters() if p.grad is not None}
 
 
 def assert_close(actual, expected, tolerance):
