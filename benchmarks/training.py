@@ -97,10 +97,10 @@ def observed(train: Callable[[], TrainLog]) -> tuple[float, TrainLog, torch.Tens
 
     def note(optimiser: Any, *_: Any) -> None:
         if not gradients:
-            gradients.extend(p.grad.flatten().cpu() for group in optimiser.param_groups for p in group["params"])
+            gradients.extend(p.grad.flatten() for group in optimiser.param_groups for p in group["params"])
 
     with register_optimizer_step_pre_hook(note):
-        return *timed(train), torch.cat(gradients).double()
+        return *timed(train), torch.cat(gradients).cpu().double()
 
 
 def release() -> None:
@@ -131,7 +131,8 @@ def main() -> None:
 
         # Loading also tunes the allocator, for TRL as well.
         trainer, rate = Trainer(backbone), matrix_rate(arguments.precision)
-        torch.ones(PACK_BYTES["cpu"] * 5 // 4, dtype=torch.uint8)  # a process pays for fresh pages only once
+        if DEVICE == "cpu":
+            torch.ones(PACK_BYTES["cpu"] * 5 // 4, dtype=torch.uint8)  # a process pays for fresh pages only once
         trainer.train(warm_up, folder / "parent")
         seconds, log, ours = observed(partial(trainer.train, job, folder / "hamo"))
         share = operations(path, examples, log.tokens) / seconds / rate
