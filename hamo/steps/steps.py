@@ -27,6 +27,7 @@ from hamo.core.records import (
 from hamo.memory.cards import Card, list_actions, outline_request
 from hamo.memory.retrieval import Memory, Vectors
 from hamo.rollout.episode import Rollout
+from hamo.rollout.renderer import Renderer, load_renderer
 from hamo.rollout.shapes import read_json, schema_of
 from hamo.steps.builtin import Answer, Ask, Embed, Evaluate, Expert, Open, Practise, Train
 from hamo.steps.journal import Journal
@@ -150,6 +151,11 @@ class Steps:
         """The tokens that a question to the role may have. An endpoint is taken to hold `context`."""
         model = self.models.playing(role)
         return (model.context if isinstance(model, Served) else self.settings.context) - self.settings.roles.max_tokens
+
+    def renderer(self, role: str) -> Renderer:
+        """To count a question's tokens with. The backbone's stands in for an endpoint's."""
+        model = self.models.playing(role)
+        return load_renderer((model if isinstance(model, Served) else self.models.backbone).backbone.checkpoint.path)
 
     async def consult(
         self,
