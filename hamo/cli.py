@@ -3,6 +3,7 @@
 Commands import what they need when they run, so that `--help` and bad input answer at once.
 """
 
+import io
 import os
 import sys
 from typing import TYPE_CHECKING
@@ -175,12 +176,13 @@ def fetch(
 @data.command()
 @click.argument("file")
 @with_overrides
-@click.option("--env", required=True, metavar="ENV", help="scienceworld, alfworld or webshop.")
+@click.option("--env", required=True, metavar="ENV", help="scienceworld, alfworld, webshop or text; or ENV/KIND.")
 @with_json
 def check(file: str, overrides: tuple[str, ...], env: str, as_json: bool) -> None:
     """Replay a trajectory file in the real environment.
 
-    FILE is JSON, JSONL or Parquet. KEY=VALUE overrides a setting by its dotted name, as in `hamo run`.
+    FILE is JSON, JSONL or Parquet. With --env text it is a manifest, and all of its questions are read.
+    KEY=VALUE overrides a setting by its dotted name, as in `hamo run`.
     """
     from hamo.sweep.check import check_file
 
@@ -190,6 +192,8 @@ def check(file: str, overrides: tuple[str, ...], env: str, as_json: bool) -> Non
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a user's text may not fit the terminal's encoding
     try:
         hamo()
     except HamoError as error:

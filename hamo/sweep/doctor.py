@@ -25,7 +25,7 @@ from hamo.steps.settings import Settings
 from hamo.store.places import Place, Remote, place_of, publish
 from hamo.sweep.casting import Audition, auditions, model_names
 from hamo.sweep.checkpoints import cached, language_model_config, local_folder, pinned_revision
-from hamo.sweep.fetch.needs import ENVIRONMENTS, FETCH, study_needs
+from hamo.sweep.fetch.needs import FETCH, FETCHABLE, study_needs
 from hamo.sweep.folders import STORE, out_place
 from hamo.sweep.nodes import check_cuda, open_a_task
 from hamo.sweep.preflight import allot, check_cpu_suffices, check_engine, open_store
@@ -78,12 +78,12 @@ def _prove(study: Study, out: str, say: Callable[..., None]) -> None:
 
 def _checks(study: Study, out: str, general: bool) -> Iterator[tuple[str, Check, bool]]:
     arms = [arm.settings for arm in study.arms]
-    if any("scienceworld" in settings.stream for settings in arms):
+    if any("scienceworld" in settings.environments() for settings in arms):
         yield "Java", _java, True
-    sections = {settings.domain(name): name for settings in arms for name in settings.stream}
+    sections = {section: name for settings in arms for name, section in settings.environments().items()}
     yield from ((name, partial(_environment, section), True) for section, name in sections.items())
     if general:
-        others = [name for name in ENVIRONMENTS if name not in sections.values()]
+        others = [name for name in FETCHABLE if name not in sections.values()]
         yield from ((name, partial(_environment, Settings().domain(name)), False) for name in others)
     else:
         yield "data", partial(_data, study, out), True
