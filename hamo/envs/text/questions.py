@@ -71,7 +71,7 @@ def _listed(value: Any) -> list[Any]:
 
 def _plain(value: Any, field: str) -> str:
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.replace("\r\n", "\n").strip())
+        return unicodedata.normalize("NFC", value.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ").strip())
     if isinstance(value, list | dict):
         advice = ". List the accepted ones under `answers`" * (field == "answer" and isinstance(value, list))
         raise BadRecord(f"its {field} is neither a text nor a number{advice}")
