@@ -123,7 +123,8 @@ class Forecast:
             self._adapter = key
         generated = calls * min(reply, settings.roles.max_tokens)
         cost = {"tokens_encoded": calls * prompt, "tokens_generated": generated}
-        self.jobs.append(Job("consult", key, self.stage, self.domain, self._playing(role), cost))
+        if calls:
+            self.jobs.append(Job("consult", key, self.stage, self.domain, self._playing(role), cost))
 
     def practise(self, episodes: float, *inputs: object, role: str = "agent") -> None:
         self.explore(self.experts, self._seed, self._playing(role), self._machine, inputs, episodes=episodes, role=role)
