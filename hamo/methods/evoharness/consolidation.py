@@ -7,12 +7,11 @@ from itertools import accumulate, groupby, zip_longest
 from typing import TypeVar
 
 from hamo.core.keys import derive_seed, fingerprint
-from hamo.core.records import Dialogue, Message, Served
+from hamo.core.records import Dialogue, Message
 from hamo.methods.evoharness.edits import PROTECTED, Editor, Edits
 from hamo.methods.evoharness.experience import Bank, listed, ranked_lessons
 from hamo.methods.evoharness.replay import Evidence
 from hamo.methods.evoharness.texts import clip, plain, size
-from hamo.rollout.renderer import load_renderer
 from hamo.steps.steps import Steps
 
 T = TypeVar("T")
@@ -82,12 +81,8 @@ async def consolidate(
 
 
 def _fitted(bank: Bank, kind: str, pending: Pending, steps: Steps) -> Dialogue:
-    """Tokens are counted, since a question that never fits would hold its evidence back for good.
-
-    The backbone's tokenizer stands in for an endpoint's.
-    """
-    model, tokens = steps.models.playing("distiller"), steps.room("distiller")
-    renderer = load_renderer((model if isinstance(model, Served) else steps.models.backbone).backbone.checkpoint.path)
+    """Tokens are counted, since a question that never fits would hold its evidence back for good."""
+    renderer, tokens = steps.renderer("distiller"), steps.room("distiller")
     room = min(int(BYTES_PER_TOKEN * tokens) - size(RULES), MOST_BYTES)
     while len(renderer.prompt(question := _question(bank, kind, pending, room))) > tokens and room > EPISODE_BYTES:
         room = room * 3 // 4

@@ -8,7 +8,7 @@ from hamo.methods.reinforcement import forecast_reinforcement
 from hamo.steps.forecast import Forecast
 from hamo.steps.sizes import size_of
 
-KINDS = 12  # task types in a batch, at most, as in a typical one of ScienceWorld
+KINDS = 12  # task types in a batch, at most
 
 # In tokens.
 RULES = 700
@@ -18,41 +18,45 @@ QUESTION, PER_EPISODE, LONGEST_QUESTION, EDITS = 1500, 250, 10_000, 300
 
 
 def forecast_stage(work: Forecast) -> None:
-    settings, own = work.settings, work.settings.evoharness
-    size, tasks = size_of(settings, work.domain, "train"), min(own.tasks, work.tasks)
-    changing = min(own.history, size.turns) * (size.action + 2) + WORKSPACE * bool(own.enabled)
-    work.turn = (changing, TAGS)
-    shown = own.mode, own.enabled, own.history, own.recall
-    collection = shown, own.tasks, own.window, own.temperature, own.capacity, own.evidence
+    own, grpo = work.settings.evoharness, work.settings.grpo
+    size, tasks = size_of(work.settings, work.domain, "train"), min(own.tasks, work.tasks)
+    work.turn = (min(own.history, size.turns) * (size.action + 2) + WORKSPACE * bool(own.enabled), TAGS)
+    agent = own.mode, own.enabled, own.history, own.recall
+    collection = agent, own.tasks, own.window, own.temperature, own.capacity, own.evidence
+    if own.variant != "base":
+        _imitate(work, tasks, collection)
+    elif "experience" in own.enabled:
+        work.practise(tasks, collection)
+        _consolidate(work, tasks, own.window, collection)
+    if own.variant == "rl":
+        coaching = replace(own, meta_actions="charged")
+        forecast_reinforcement(work, coaching)
+        if own.bank_in_rl == "evolving":
+            _consolidate(work, grpo.updates * grpo.tasks, grpo.tasks, coaching, each=grpo.group)
+    # No question is asked for testing, but these settings tell its evaluations from those of other agents.
+    work.consult(0, 0, 0, agent, own.meta_actions, own.free_turns, testing=True)
 
-    def consolidate(batches: float, episodes: float, kinds: float, *inputs: object) -> None:
-        if "experience" in own.enabled:
-            calls = batches * kinds
-            question = min(QUESTION + PER_EPISODE * episodes / max(calls, 1), LONGEST_QUESTION)
-            work.consult(calls, question, EDITS, *inputs, role="distiller")
 
-    if own.variant == "base":
-        if "experience" in own.enabled:
-            work.practise(tasks, collection)
-        consolidate(math.ceil(tasks / own.window), tasks, min(tasks, own.window, KINDS), collection)
-        return
+def _imitate(work: Forecast, tasks: float, collection: object) -> None:
+    """An example is one turn, whose prompt is whole but for the rules, which a batch shares."""
+    settings, own, size = work.settings, work.settings.evoharness, size_of(work.settings, work.domain, "train")
     held_out = int(own.held_out * tasks)
-    taught, teaching = tasks - held_out, (collection, own.held_out, own.free_turns, settings.roles.teacher)
+    taught, teaching = tasks - held_out, (collection, own.held_out)
     if settings.roles.teacher:
-        work.practise(taught, teaching, role="teacher")
-    consolidate(math.ceil(taught / own.window), taught, min(taught, own.window, KINDS), teaching)
-
+        work.practise(taught, teaching, own.free_turns, role="teacher")
+    _consolidate(work, taught, own.window, teaching)
     rows = taught * (size.turns + min(MOST, size.turns) * (own.mode == "inline" and bool(own.enabled)))
     work.train({work.domain: rows}, work.experts, teaching)
-    job, train = work.jobs[-1], settings.train
-    row = RULES / train.batch_size + size.opening + changing + size.observation + size.action + TAGS
-    tokens = job.cost["updates"] * min(train.batch_size, rows) * row
-    work.jobs[-1] = replace(job, cost={**job.cost, "tokens_trained": tokens})
+    job, batch = work.jobs[-1], settings.train.batch_size
+    row = RULES / batch + size.opening + size.observation + size.action + sum(work.turn)
+    work.jobs[-1] = replace(job, cost={**job.cost, "tokens_trained": job.cost["updates"] * min(batch, rows) * row})
     if held_out:
         work.practise(held_out)
 
-    if own.variant == "rl":
-        grpo, coaching = settings.grpo, replace(own, meta_actions="charged")
-        forecast_reinforcement(work, coaching)
-        if own.bank_in_rl == "evolving":
-            consolidate(grpo.updates, grpo.updates * grpo.tasks * grpo.group, min(grpo.tasks, KINDS), coaching)
+
+def _consolidate(work: Forecast, tasks: float, batch: int, inputs: object, each: int = 1) -> None:
+    """For so many tasks in batches, with `each` episodes on every one."""
+    if "experience" in work.settings.evoharness.enabled and tasks:
+        calls = math.ceil(tasks / batch) * min(tasks, batch, KINDS)
+        question = min(QUESTION + PER_EPISODE * each * tasks / calls, LONGEST_QUESTION)
+        work.consult(calls, question, EDITS, inputs, role="distiller")
