@@ -41,7 +41,7 @@ SAMPLES = ("alfworld.splits=disjoint", "webshop.catalogue=small", "webshop.split
 
 
 def test_every_shipped_sweep_is_listed_here():
-    assert set(shipped()) == {*ARMS, "domains", "evoharness_parts", "quick", "smoke", "task_types"}
+    assert set(shipped()) == {*ARMS, "domains", "evoharness_parts", "hcl_budget", "quick", "smoke", "task_types"}
 
 
 @pytest.mark.parametrize("name", ARMS)
