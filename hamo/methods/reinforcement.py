@@ -12,9 +12,10 @@ from hamo.core.keys import derive_seed, fingerprint, generator
 from hamo.core.protocols import Agent
 from hamo.core.records import Adapter, Decoding, Episode, Opening, Stage, Task
 from hamo.rollout.episode import Rollout
-from hamo.steps.forecast import Forecast, size_of
+from hamo.steps.forecast import Forecast
 from hamo.steps.reinforcement import Keep, Sample, Sampled, Update
 from hamo.steps.settings import Settings
+from hamo.steps.sizes import size_of
 from hamo.steps.step import Step
 from hamo.steps.steps import Steps
 from hamo.store.store import TRAIN

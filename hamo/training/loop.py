@@ -1,7 +1,9 @@
 """The one LoRA loop. With several workers, each takes some packs of a batch and their gradients are summed."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,17 @@ from torch import Tensor
 
 from hamo.core.errors import AdapterError
 from hamo.core.keys import derive_seed
-from hamo.core.records import Backbone, Segment
+from hamo.core.records import Adapter, Backbone, Segment
 from hamo.rollout.probe import Probe
 from hamo.training.examples import batches, rate
 from hamo.training.layers import ADAPTER, kept_bytes, streamline
 from hamo.training.packing import Pack, pack
+from hamo.training.policy import Lesson
 from hamo.training.preference import dpo_loss, margin, pair
-from hamo.training.progress import capture, restore
-from hamo.training.settings import Preferences, Snapshots, TrainJob, TrainLog, TrainSettings
+from hamo.training.progress import capture, read_moments, restore, write_moments
+from hamo.training.settings import Preferences, Reinforcement, Snapshots, TrainJob, TrainLog, TrainSettings
 from hamo.training.team import Team
+from hamo.training.tokens import expand
 
 WEIGHTS = "adapter_model.safetensors"
 PROBE_TOKENS = 48
@@ -60,15 +64,18 @@ class Trainer:
         model = self.attach(job)
         try:
             before = _weights(model)
-            log = self._optimise(model, job, on_loss, snapshots)
+            optimiser, lesson = _optimiser(model, job), job.reinforcement
+            log = self._optimise(model, optimiser, job, on_loss, snapshots)
             after = _weights(model)
             if all(torch.equal(before[name], after[name]) for name in before):
                 raise AdapterError(f"Training left the adapter unchanged. Check {_rate_setting(job)}.")
-            probe = self._probe(model, job.examples[0])
+            probe = self._probe(model, (expand(lesson.plays[0].tokens) if lesson else job.examples)[0])
             if self._team.rank == 0:
                 _config(job).save_pretrained(folder)
                 save_file(after, folder / WEIGHTS, metadata={"format": "pt"})
                 probe.write(folder)
+                if lesson:
+                    write_moments(optimiser, folder, lesson.lineage)
             return log
         finally:
             self.backbone = model.unload()
@@ -92,22 +99,20 @@ class Trainer:
         """Leave the whole batch's gradient on every worker. Returns its loss and the tokens computed."""
         # The divisor counts the whole batch, so neither packing nor the number of workers changes the result.
         divisor = len(batch) if settings.loss == "trajectory" else sum(sum(example.mask) for example in batch)
-        packs = pack(
-            batch, lambda packed: len(packed) <= settings.pack_tokens and not self._recomputed(packed, self._pack_bytes)
-        )
-        return self._accumulate(model, packs, lambda number, logprobs: -logprobs.sum() / divisor, seed)
+        packs = pack(batch, partial(self._fits, settings))
+        return self._accumulate(model, packs, lambda n: -packs[n].logprobs(self.backbone).sum() / divisor, seed)
 
     def objective(self, model: Any, job: TrainJob) -> tuple[Objective, int]:
         """The job's loss, and the tokens computed to prepare it."""
         if job.preferences is not None:
             return self._dpo(model, job.examples, job.preferences)
+        if job.reinforcement is not None:
+            return self._grpo(model, job.reinforcement, job.train)
         return lambda batch, seed: self.backward(model, [job.examples[i] for i in batch], job.train, seed), 0
 
     def _dpo(self, model: Any, chosen: Sequence[Segment], preferences: Preferences) -> tuple[Objective, int]:
         """The reference is the model as it is now. Dropout is off, so the first update starts from no margin."""
-        for module in model.modules():
-            if isinstance(module, torch.nn.Dropout):
-                module.eval()  # on the whole model, this would also turn off the recomputing of activations
+        _stop_dropout(model)
         pairs = [pair(*sides) for sides in zip(chosen, preferences.rejected, strict=True)]
         reference = torch.zeros(len(pairs), device=model.device)
         with torch.no_grad():
@@ -116,18 +121,32 @@ class Trainer:
         self._team.add_up([reference])
 
         def backward(batch: Sequence[int], seed: int) -> tuple[float, int]:
-            def loss(number: int, logprobs: Tensor) -> Tensor:
-                index = batch[number]
+            def loss(number: int) -> Tensor:
+                logprobs = pairs[index := batch[number]].logprobs(self.backbone)
                 return dpo_loss(margin(pairs[index], logprobs), reference[index], preferences.beta) / len(batch)
 
             return self._accumulate(model, [pairs[index] for index in batch], loss, seed)
 
         return backward, sum(map(len, pairs))
 
+    def _grpo(self, model: Any, given: Reinforcement, settings: TrainSettings) -> tuple[Objective, int]:
+        """The model as it is now is the one that played. Dropout is off, so the first ratios are 1."""
+        _stop_dropout(model)
+        lesson = Lesson(given, self.backbone, self._team, partial(self._fits, settings))
+        if len(batches(len(given.plays), settings, 0)) > 1:
+            lesson.old_R = lesson.measure(settings.batch_size)
+        if given.loss.kl and given.continues:
+            with _standing_in(model, given.reference):
+                lesson.reference_R = lesson.measure(settings.batch_size)
+        return lambda batch, seed: self._accumulate(model, *lesson.batch(batch), seed), lesson.measured
+
     def _accumulate(
-        self, model: Any, packs: Sequence[Pack], loss_of: Callable[[int, Tensor], Tensor], seed: int
+        self, model: Any, packs: Sequence[Pack], loss_of: Callable[[int], Tensor], seed: int
     ) -> tuple[float, int]:
-        """`loss_of` gives a pack's share of the batch's loss, from its number and its log-probabilities."""
+        """`loss_of` gives the numbered pack's share of the batch's loss.
+
+        It must call the backbone, which holds the adapter: PEFT's wrapper would skip FSDP2's hooks.
+        """
         total = torch.zeros((), device=model.device)
         parameters = _trainable(model)
         memory = self._free_bytes - ADAPTER_BYTES * sum(map(torch.numel, parameters))
@@ -135,8 +154,7 @@ class Trainer:
             torch.manual_seed(derive_seed(seed, number))  # dropout belongs to the pack, not to the worker
             for depth, layer in enumerate(self.backbone.model.layers):
                 layer.gradient_checkpointing = depth < recomputed
-            # The backbone holds the adapter. PEFT's wrapper would skip FSDP2's hooks.
-            loss = counts * loss_of(number, packs[number].logprobs(self.backbone))
+            loss = counts * loss_of(number)
             loss.backward()  # type: ignore[no-untyped-call]
             total += loss.detach()
         gradients = []
@@ -147,14 +165,13 @@ class Trainer:
         return float(total), sum(map(len, packs))
 
     def _optimise(
-        self, model: Any, job: TrainJob, on_loss: Callable[[float], object], snapshots: Snapshots | None
+        self, model: Any, optimiser: Any, job: TrainJob, on_loss: Callable[[float], object], snapshots: Snapshots | None
     ) -> TrainLog:
         settings, parameters = job.train, _trainable(model)
-        optimiser = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay, fused=True)
-        plan = batches(len(job.examples), settings, job.seed)
+        plan = batches(job.size, settings, job.seed)
         backward, tokens = self.objective(model, job)
         losses: list[float] = []
-        if state := self._team.first(snapshots and snapshots.load()):  # after DPO has taken its reference
+        if state := self._team.first(snapshots and snapshots.load()):  # after the objective has taken its references
             log = restore(optimiser, state)
             losses, tokens = list(log.losses), log.tokens
             for loss in losses:
@@ -173,6 +190,9 @@ class Trainer:
             if snapshots and snapshots.due:
                 snapshots.save(capture(optimiser, TrainLog(tuple(losses), tokens)))
         return TrainLog(tuple(losses), tokens)
+
+    def _fits(self, settings: TrainSettings, packed: Pack) -> bool:
+        return len(packed) <= settings.pack_tokens and not self._recomputed(packed, self._pack_bytes)
 
     def _recomputed(self, packed: Pack, memory: int) -> int:
         """A layer that recomputes its activations takes half as long again, so only as many do as memory demands."""
@@ -200,8 +220,35 @@ def _config(job: TrainJob) -> Any:
     return config
 
 
+def _optimiser(model: Any, job: TrainJob) -> torch.optim.Optimizer:
+    optimiser = torch.optim.AdamW(_trainable(model), weight_decay=job.train.weight_decay, fused=True)
+    if job.parent and job.reinforcement and job.reinforcement.continues:
+        read_moments(optimiser, Path(job.parent.path))
+    return optimiser
+
+
+def _stop_dropout(model: Any) -> None:
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.eval()  # on the whole model, this would also turn off the recomputing of activations
+
+
+@contextmanager
+def _standing_in(model: Any, adapter: Adapter | None) -> Iterator[None]:
+    """The model with another adapter's weights, or with none."""
+    if adapter is None:
+        with model.disable_adapter():
+            yield
+        _stop_dropout(model)  # PEFT turns it back on
+    else:
+        own = _weights(model)
+        set_peft_model_state_dict(model, load_file(Path(adapter.path, WEIGHTS)))
+        yield
+        set_peft_model_state_dict(model, own)
+
+
 def _rate_setting(job: TrainJob) -> str:
-    return "train.learning_rate" if job.preferences is None else "eto.learning_rate"
+    return f"{'grpo' if job.reinforcement else 'eto' if job.preferences else 'train'}.learning_rate"
 
 
 def _trainable(model: Any) -> list[Tensor]:

@@ -39,7 +39,12 @@ class Pack:
         return self.shared**2 // 2 + sum(own * (self.shared + own // 2) for own in self.lengths[1:])
 
     def logprobs(self, model: Any) -> Tensor:
-        """The log-probability of every supervised token, example after example. No other logits are made."""
+        """The log-probability of every supervised token, example after example."""
+        logits_AV, targets_A = self.logits(model)
+        return -torch.nn.functional.cross_entropy(logits_AV.float(), targets_A, reduction="none")
+
+    def logits(self, model: Any) -> tuple[Tensor, Tensor]:
+        """Those that predict the supervised tokens, and these tokens. No other logits are made."""
         tokens, positions = list(self.examples[0].tokens[: self.shared]), list(range(self.shared))
         keep, targets = [], []
         for example in self.examples:
@@ -56,8 +61,7 @@ class Pack:
             use_cache=False,
             attend=self._attend,
         ).logits
-        targets_A = torch.tensor(targets, device=model.device)
-        return -torch.nn.functional.cross_entropy(logits_1AV.squeeze(0).float(), targets_A, reduction="none")
+        return logits_1AV.squeeze(0), torch.tensor(targets, device=model.device)
 
     def _attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         queries, keys, values = (torch.split(part, self.lengths, dim=2) for part in (query, key, value))
