@@ -154,10 +154,10 @@ class HarnessPlayer:
 
     async def _ask(self, model: Model, history: list[Message], decoding: Decoding) -> tuple[Reply, str]:
         reply = await reply_within(model, self._opening(), history, decoding)
+        if self._harness.snap:
+            return reply, snap(reply.text, self._verbs, self._seen, self._page)
         action = parse_action(reply.text, self._verbs)
-        if not self._verbs and self._harness.workflow == "reason":
-            action = last_answer(action)
-        return reply, snap(action, self._verbs, self._seen, self._page) if self._harness.snap else action
+        return reply, last_answer(action) if self._harness.workflow == "reason" and not self._verbs else action
 
 
 def _extend(messages: list[Message], text: str) -> None:

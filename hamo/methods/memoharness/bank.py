@@ -11,7 +11,7 @@ import numpy as np
 
 from hamo.core.records import Ending, Episode, ScoringRule, Task, task_of
 from hamo.memory.retrieval import DECIMALS, Vectors
-from hamo.methods.memoharness.diagnosis import Diagnosis
+from hamo.methods.memoharness.diagnosis import Diagnosis, diagnose
 from hamo.methods.memoharness.harness import Changes, Harness, clip
 from hamo.steps.sections.memoharness import Dimension
 
@@ -130,15 +130,21 @@ class Bank:
     archive: tuple[Candidate, ...] = ()
     fresh: int = 0
 
-    def entry(self, case: Case, played: Candidate, episode: Episode, rule: ScoringRule, diagnosis: Diagnosis) -> Entry:
+    def entry(self, case: Case, played: Candidate, episode: Episode, rule: ScoringRule, verbs: Sequence[str]) -> Entry:
+        diagnosis = diagnose(episode, verbs)
         before = self.histories[case.task.id][-1].harness if case.task.id in self.histories else Harness()
-        outcomes = [(turn.move.action or "", turn.outcome) for turn in episode.turns if turn.outcome]
-        last = " | ".join(f"{clip(action, 80)} -> {clip(o.observation, 100)}" for action, o in outcomes[-3:])
-        steps = [(action, outcome.observation) for action, outcome in outcomes if outcome.valid]
+        # A shop repeats the goal on every page, where it would crowd out what is new.
+        turns = [
+            (turn.move.action or "", turn.outcome.observation.replace(case.goal, ""), turn.outcome.valid)
+            for turn in episode.turns
+            if turn.outcome
+        ]
+        last = " | ".join(f"{clip(action, 80)} -> {clip(answer, 100)}" for action, answer, _ in turns[-3:])
+        steps = [(action, answer) for action, answer, valid in turns if valid]
         return Entry(
             *(case, played.stage, played.round, played.harness, played.harness.changes_from(before)),
             *(reward_of(episode, rule), episode.usage.total, diagnosis, last),
-            solution=_solution(steps) if diagnosis.success else "",
+            solution=_solution(steps, "Action" if verbs else "Answer") if diagnosis.success else "",
         )
 
     def with_round(self, entries: Sequence[Entry], candidate: Candidate) -> "Bank":
@@ -193,9 +199,12 @@ class Neighbours:
             yield from islice(filter(wanted, reversed(history)), 1)
 
 
-def _solution(steps: Sequence[tuple[str, str]]) -> str:
-    """The accepted actions, with as much of their answers as fits. A very long one loses its middle."""
-    actions = [f"> {clip(action, 200)}" for action, _ in steps]
+def _solution(steps: Sequence[tuple[str, str]], label: str) -> str:
+    """The accepted actions, with as much of their answers as fits. A very long one loses its middle.
+
+    A model may copy the label, so it must be one that the environment's parser drops.
+    """
+    actions = [f"{label}: {clip(action, 200)}" for action, _ in steps]
     room = min(200, (SOLUTION - sum(len(action) + 2 for action in actions)) // max(len(steps), 1))
     if room >= 20:
         return "\n".join(f"{action}\n{clip(answer, room)}" for action, (_, answer) in zip(actions, steps, strict=True))

@@ -7,7 +7,7 @@ from hamo.methods.memoharness.bank import Bank, Case, Entry, Pattern
 from hamo.methods.memoharness.harness import clip
 from hamo.steps.steps import Steps
 
-BYTES_PER_TOKEN = 3  # prose has about 4, and a shop's pages fewer
+FRAME, BREAK = 32, 2  # tokens of chat template around a question, and between its lines
 LEAST_ROOM = 2048  # tokens for the instructions and the harness, which are always shown
 TEXT = 120  # characters of a playbook that is only mentioned
 
@@ -20,15 +20,16 @@ SETTING = (
 
 def brief(role: str, instructions: str, evidence: Mapping[str, Sequence[str]], subject: str, steps: Steps) -> Dialogue:
     """Evidence is listed by title, the best first. Until all fits, the longest list loses its last line."""
-    system = f"{SETTING}\n\n{instructions}"
-    room = BYTES_PER_TOKEN * steps.room(role)
-    lists = {title: list(lines) for title, lines in evidence.items()}
-    while True:
-        sections = {title: "\n".join([f"{title}:", *lines]) for title, lines in lists.items() if lines}
-        text = "\n\n".join([*sections.values(), subject])
-        if not sections or len((system + text).encode()) <= room:
-            return Message("system", system), Message("user", text)
-        lists[max(sections, key=lambda title: len(sections[title]))].pop()
+    system, room, renderer = f"{SETTING}\n\n{instructions}", steps.room(role) - FRAME, steps.renderer(role)
+    lists = {f"{title}:": list(lines) for title, lines in evidence.items()}
+    texts = [system, subject, *lists, *(line for lines in lists.values() for line in lines)]
+    if sum(len(text.encode()) + BREAK for text in texts) > room:  # or else it fits, whatever the tokenizer
+        tokens = {text: len(renderer.encode(text)) + BREAK for text in texts}
+        excess = sum(tokens[text] for text in texts) - room
+        while excess > 0 and any(lists.values()):
+            excess -= tokens[max(lists.values(), key=lambda lines: sum(tokens[line] for line in lines)).pop()]
+    sections = ["\n".join([title, *lines]) for title, lines in lists.items() if lines]
+    return Message("system", system), Message("user", "\n\n".join([*sections, subject]))
 
 
 def rules_of(rules: str) -> dict[str, list[str]]:

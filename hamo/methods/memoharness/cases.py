@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hamo.core.protocols import Agent
-from hamo.core.records import Opening
+from hamo.core.records import Opening, environment_of
 from hamo.methods.memoharness.agent import HarnessAgent
 from hamo.methods.memoharness.bank import Bank, Case, Entry
 from hamo.methods.memoharness.harness import Harness, clip
@@ -12,11 +12,11 @@ from hamo.methods.prompting import chat_agent
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
-GOAL = 400  # characters of a recalled task
+GOAL = 400  # characters of a recalled goal, and of its first observation
 
 
 async def cases_of(domain: str, openings: Sequence[Opening], steps: Steps) -> list[Case]:
-    environment, query = steps.settings.domain(domain).environment().name, steps.settings.retrieval.query
+    environment, query = environment_of(domain), steps.settings.retrieval.query
     vectors = await steps.embed([query.format(task=each.goal, observation=each.observation) for each in openings])
     return [Case(o.task, environment, o.goal, o.observation, v) for o, v in zip(openings, vectors, strict=True)]
 
@@ -34,7 +34,7 @@ class Outfitter:
         if harness == Harness() and not account:
             return self.base
         solved, attempts = self._recall(harness, case, bank)
-        shown = [f"Task: {clip(entry.case.goal, GOAL)}\n{entry.solution}" for entry in solved]
+        shown = [f"Task: {clip(e.case.goal, GOAL)}\n{clip(e.case.observation, GOAL)}\n{e.solution}" for e in solved]
         experience = self._settings.prompts.experience.format(cards="\n\n".join(shown)) if shown else ""
         if attempts:
             experience = f"How attempts at similar tasks ended:\n{''.join(map(_report, attempts))}\n{experience}"

@@ -15,8 +15,9 @@ from hamo.methods.memoharness.search import Search, sample_sizes
 from hamo.methods.memoharness.selection import affordable, record_fates, select
 from hamo.methods.method import Role
 from hamo.methods.prompting import chat_agent
-from hamo.steps.forecast import Forecast, size_of
+from hamo.steps.forecast import Forecast
 from hamo.steps.settings import Settings
+from hamo.steps.sizes import size_of
 from hamo.steps.steps import Steps
 
 # Typical tokens of a question and of its reply, for the forecast.
@@ -68,10 +69,11 @@ class MemoHarness:
         if state == MemoState():
             return [chat_agent(steps.settings, domain)] * len(openings)
         cases = await cases_of(domain, openings, steps)
-        if steps.settings.memoharness.adapt and state.bank.entries:
-            return await adapted_agents(state.harness, state.bank, domain, cases, steps)
+        bank = Bank() if steps.settings.eval.cards == "none" else state.bank
+        if steps.settings.memoharness.adapt and bank.entries:
+            return await adapted_agents(state.harness, bank, domain, cases, steps)
         outfitter = Outfitter(steps.settings, domain)
-        return [outfitter.agent(state.harness, case, state.bank) for case in cases]
+        return [outfitter.agent(state.harness, case, bank) for case in cases]
 
     def forecast(self, work: Forecast) -> None:
         """At most: it assumes that every proposal is new, and that some cases keep failing."""
@@ -81,9 +83,9 @@ class MemoHarness:
         work.consult(own.rounds - 1, *EDITING, role="controller")
         if own.patterns == "distilled":
             work.consult(max(0, own.rounds - own.streak + 1), *DISTILLING, role="distiller")
-        if own.adapt:
+        if own.adapt and settings.eval.cards != "none":
             tested = sum(size_of(settings, domain, settings.eval.split).tasks for domain in settings.stream)
-            work.consult(tested, *ADAPTING, own, role="controller")
+            work.consult(tested, *ADAPTING, own, settings.eval.split, role="controller", testing=True)
 
 
 def _take_notes(candidates: Sequence[Candidate], best: Candidate, bank: Bank, steps: Steps) -> None:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
-from hamo.rollout.parsing import verbs_of
+from hamo.rollout.parsing import parse_action, verbs_of
 
 CLOSE = 0.75  # similarity: one wrong letter in four
 LONGEST = 200  # characters of an action that may still be a misspelt command
 
 _WORD = re.compile(r"[^\W\d_]+")
 _ANSWER = re.compile(r"\banswer\*{0,2}:\*{0,2}", re.IGNORECASE)
-_BRACKETED = re.compile(r"(\w+) ?\[(.*)\]")
+_OPENER = re.compile(r"\b\w{3,12}(?=\[)")
 
 
 def words_of(text: str) -> set[str]:
@@ -23,18 +23,22 @@ def is_action(action: str, verbs: Sequence[str]) -> bool:
     return action.isdigit() or verbs_of([action])[0] in verbs if verbs else bool(action)
 
 
-def snap(action: str, verbs: Sequence[str], seen: Collection[str], page: str) -> str:
-    """Unknown words become the nearest ones `seen`, and a clicked label the nearest on the `page`.
+def snap(reply: str, verbs: Sequence[str], seen: Collection[str], page: str) -> str:
+    """The reply's action. Unknown words become the nearest ones `seen`, and a clicked label the nearest on the `page`.
 
     An answer is never respelt. It only loses what comes before its label.
     """
+    # The parser keeps an argument in brackets whole only after a verb that it knows.
+    action = parse_action(_OPENER.sub(lambda verb: _nearest(verb[0], verbs), reply), verbs)
     if not verbs:
         return last_answer(action)
     if len(action) > LONGEST:
         return action
-    if bracketed := _BRACKETED.fullmatch(action):
-        verb, labels = _nearest(bracketed[1], verbs), {label.strip().lower() for label in page.split("[SEP]")}
-        return f"{verb}[{_nearest(bracketed[2], labels) if verb == 'click' else bracketed[2]}]"
+    if action.startswith("click["):
+        labels = {label.strip().lower() for label in page.split("[SEP]")}
+        return f"click[{_nearest(action.removeprefix('click[').removesuffix(']'), labels)}]"
+    if "[" in action:
+        return action
     verb, *rest = [word for word in action.split() if word.lower() != "the"] or [action]
     return " ".join([_nearest(verb, verbs), *(_nearest(word, seen) if word.isalpha() else word for word in rest)])
 

@@ -11,7 +11,6 @@ from hamo.methods.memoharness.bank import Bank, Candidate, Case, Entry
 from hamo.methods.memoharness.briefs import TEXT, entry_line, pattern_lines, rules_of, standing_line
 from hamo.methods.memoharness.cases import Outfitter, cases_of
 from hamo.methods.memoharness.controller import Duty, propose
-from hamo.methods.memoharness.diagnosis import diagnose
 from hamo.methods.memoharness.harness import Harness, spell
 from hamo.methods.memoharness.patterns import distil
 from hamo.methods.memoharness.selection import fails_canary, record
@@ -82,7 +81,7 @@ class Search:
     def _entries(self, played: Candidate, episodes: Sequence[Episode], bank: Bank) -> list[Entry]:
         """Shuffled, so that the latest ones are of other cases in each round."""
         entries = [
-            bank.entry(case, played, episode, self._settings.score, diagnose(episode, self.outfitter.base.verbs))
+            bank.entry(case, played, episode, self._settings.score, self.outfitter.base.verbs)
             for case, episode in zip(self.cases, episodes, strict=True)
         ]
         return generator(self.steps.seed("entries"), played.round).sample(entries, len(entries))
