@@ -42,7 +42,8 @@ SAMPLES = ("alfworld.splits=disjoint", "webshop.catalogue=small", "webshop.split
 
 
 def test_every_shipped_sweep_is_listed_here():
-    assert set(shipped()) == {*ARMS, "domains", "evoharness_parts", "hcl_budget", "quick", "smoke", "task_types"}
+    others = {"domains", "quick", "smoke", "task_types", "evoharness_parts", "hcl_budget", "memoharness_parts"}
+    assert set(shipped()) == {*ARMS, *others}
 
 
 @pytest.mark.parametrize("name", ARMS)
