@@ -1,5 +1,6 @@
 """Belief, the scripted teacher and a planted flaw, in the real simulators."""
 
+import csv
 import re
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from hamo.methods.evoharness.beliefs import BELIEFS
 from hamo.methods.evoharness.consolidation import Experience
 from hamo.methods.evoharness.experience import Bank, Lesson
 from hamo.methods.evoharness.method import EvoHarness, EvoState
+from hamo.methods.evoharness.replay import Replay
 from tests.methods.evoharness.scenes import act, assert_taught_as_played, edits, skill, texts
 from tests.staged import OnLocation
 
@@ -72,8 +74,8 @@ def test_belief_follows_scienceworld(scienceworld):
 
 class Taught(OnLocation):
     async def expert(self, environment, task):
-        self.taught = task
-        return await super().expert(environment, task)
+        self.taught = await super().expert(environment, task)
+        return self.taught
 
 
 ONE_TASK = {
@@ -82,8 +84,15 @@ ONE_TASK = {
     "webshop": ["webshop.catalogue=small", "webshop.oracle=true"],
 }
 
+# What Belief holds just before the expert's last action.
+BELIEVED = {
+    "scienceworld": r": in your inventory\n(?s:.*)Your focus is on ",
+    "alfworld": r"^[a-z]+ \d: in your inventory, hot\n(?s:.*)Visited: .*microwave 1",
+    "webshop": r"^Price limit: \$\d.*\nWanted: .+\nOpen: \w{10}: .+, \$\d",
+}
 
-@pytest.mark.parametrize("domain", ONE_TASK)
+
+@pytest.mark.parametrize("domain", [pytest.param("scienceworld", marks=pytest.mark.slow), "alfworld", "webshop"])
 def test_the_scripted_teachers_examples_are_what_the_agent_sees_when_it_wins_with_them(lab, qwen, sample_data, domain):
     def script(prompt, request):
         return edits(skills=[skill("Be quick", general=True)]) if request.decoding.schema else act("recall[how to]")
@@ -92,8 +101,25 @@ def test_the_scripted_teachers_examples_are_what_the_agent_sees_when_it_wins_wit
     with Taught(script) as compute:
         trial = lab.trial(*EVO, f"stream={domain}", *ONE_TASK[domain], *one, compute=compute)
         untrained = next(rollout for rollout in compute.rollouts if not rollout.agent.adapter)
-        episode = assert_taught_as_played(qwen, compute, replace(untrained, task=compute.taught))
+        episode = assert_taught_as_played(qwen, compute, replace(untrained, task=compute.taught.opening.task))
     assert episode.ending is Ending.SUCCESS and not any(turn.move.unusable for turn in episode.turns)
     used = {re.match(r"<action>(\w+)", reply)[1] for _, reply in texts(qwen, compute.jobs[0].examples)}
     assert {"recall", "commit", "note"} <= used
+    belief = Replay(untrained.agent, compute.taught.opening, episode.turns[:-1]).workspace.belief
+    assert re.search(BELIEVED[domain], belief.summary())
     assert {episode.cards for episode in trial.evaluations[-1].episodes} == {("s1",)}
+
+
+@pytest.mark.slow
+def test_the_ablation_of_parts_runs_when_scaled_down_and_each_arm_is_another_agent(lab, qwen, sample_data):
+    def script(prompt, request):
+        return edits(skills=[skill("Look first")]) if request.decoding.schema else act("look")
+
+    small = (f"model={qwen.checkpoint.path}", "seeds=1", "alfworld={splits: disjoint, tasks: [pick_and_place_simple]}")
+    small += ("data={train_per_task: 1, eval_per_task: 1}", "eval={max_turns: 2, ceiling: false}")
+    with OnLocation(script) as compute:
+        lab.command("run", *small, sweep="evoharness_parts", compute=compute)
+    assert len({(rollout.agent.mode, rollout.agent.parts) for rollout in compute.rollouts}) == 6
+    with (lab.folder / "runs/evoharness_parts/decisions.csv").open() as file:
+        learners = {row["arm"] for row in csv.DictReader(file)}
+    assert learners == {"evoharness", "no_belief", "no_progress", "always_on"}
