@@ -23,7 +23,7 @@ import psutil
 from rich.console import Console
 
 from hamo.runtime.cluster import QUIET
-from hamo.steps.forecast import size_of
+from hamo.steps.sizes import size_of
 from hamo.sweep.plan import make_plan
 from hamo.sweep.study import expand_study
 

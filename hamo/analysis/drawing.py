@@ -12,6 +12,7 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#0
 MARKERS = "os^Dv<>PX"
 WIDTH = 9.0  # inches
 MOST_ARMS, MOST_PANELS = 48, 12
+ABREAST = 3
 
 
 def panels(count: int, columns: int, height: float, **sharing: Any) -> tuple[Figure, list[Any]]:
@@ -27,6 +28,7 @@ def panels(count: int, columns: int, height: float, **sharing: Any) -> tuple[Fig
 def brief(text: str, width: int = 40, lines: int = 2) -> str:
     text = "".join(sign if sign.isprintable() else " " for sign in text)
     text = text.replace(",", ", ") if len(text) > width else text  # an order breaks between its stages
+    text = text.replace("/", "/ ") if len(text) > width and " " not in text else text  # and a domain before its type
     return textwrap.fill(text, width, max_lines=lines, placeholder="\N{HORIZONTAL ELLIPSIS}")
 
 
@@ -44,10 +46,11 @@ def legend(figure: Figure, labels: Sequence[str], **line: Any) -> None:
 
 
 def lined(count: int, labels: Sequence[str]) -> tuple[Figure, list[Any]]:
-    """Panels side by side, with a line for each label."""
+    """Panels side by side, in as many rows as they need, with a line for each label."""
     tall = any(len(label) > 40 for label in labels)
-    figure, axes = panels(count, count, 0.7 + len(labels) * (0.34 if tall else 0.24))
+    figure, axes = panels(count, ABREAST, 0.7 + len(labels) * (0.34 if tall else 0.24))
     for panel in axes:
         panel.set(ylim=(len(labels) - 0.5, -0.5), yticks=[])
-    axes[0].set_yticks(range(len(labels)), [brief(label) for label in labels])
+    for first in axes[::ABREAST]:
+        first.set_yticks(range(len(labels)), [brief(label) for label in labels])
     return figure, axes

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from hamo.analysis.answer import Answer
-from hamo.analysis.drawing import COLOURS, MOST_ARMS, MOST_PANELS, brief, legend, lined, panels, style
+from hamo.analysis.drawing import ABREAST, COLOURS, MOST_ARMS, MOST_PANELS, brief, legend, lined, panels, style
 from hamo.analysis.scores import ArmScores
 from hamo.analysis.statistics import Estimate, Floats
 from hamo.analysis.study_figures import study_figures
@@ -59,8 +59,10 @@ def plots(answer: Answer) -> dict[str, Plot]:
 
 
 def _figures(answer: Answer, arms: Sequence[ArmScores]) -> Iterator[tuple[str, str, Figure]]:
-    yield "curves", "Thin lines are seeds, and thick lines their means.", _curves(arms)
-    yield "matrix", "Mean scores. A dot marks a domain that has not been taught yet.", _matrix(arms)
+    many = len({domain for arm in arms for domain in arm.domains}) > MOST_PANELS
+    cut = f" Only the first {MOST_PANELS} domains are drawn." * many
+    yield "curves", f"Thin lines are seeds, and thick lines their means.{cut}", _curves(arms)
+    yield "matrix", f"Mean scores. A dot marks a domain that has not been taught yet.{cut}", _matrix(arms)
     if any(contrast.difference.n for contrast in answer.contrasts):
         caption = "Each arm less the reference, with 95% intervals. Filled marks pass Holm's correction."
         yield "contrasts", caption, _forest(answer, arms)
@@ -124,8 +126,8 @@ def _matrix(arms: Sequence[ArmScores]) -> Figure:
         mesh = panel.pcolormesh(
             *(np.arange(size + 1) - 0.5 for size in means.T.shape), means, cmap=HEAT, vmin=0, vmax=100
         )
-        panel.set(title=brief(domain), xlabel="stage")
-        every = math.ceil(len(stages) * len(domains) / 18)
+        panel.set(title=brief(domain, 30 if len(domains) > 1 else 40, lines=3), xlabel="stage")
+        every = math.ceil(len(stages) * min(len(domains), ABREAST) / 21)
         panel.set_xticks(range(0, len(stages), every), stages[::every])
         for row, column in np.argwhere(~np.isnan(means)) if every == 1 else ():
             text = f"{means[row, column]:.0f}" + "\N{MIDDLE DOT}" * arms[row].unseen(column, domain)
@@ -171,7 +173,10 @@ def _along(groups: Sequence[tuple[str, Sequence[ArmScores]]]) -> Figure:
         panel.plot(*(range(len(arms)), means)[turn], "o-" if numeric else "o", c=COLOURS[0])
         categories, scale = (panel.xaxis, panel.yaxis)[turn]
         every = 1 if wordy or not numeric else math.ceil(len(arms) * min(len(groups), 3) / 18)
-        categories.set_ticks(range(0, len(arms), every), [brief(arm.varied[setting], 45) for arm in arms[::every]])
+        labels = [brief(arm.varied[setting], 45) for arm in arms]
+        if len(set(labels)) < len(labels):  # long values that differ only near their ends
+            labels = [brief(arm.name, 45) for arm in arms]
+        categories.set_ticks(range(0, len(arms), every), labels[::every])
         categories.set_label_text(setting)
         scale.set_label_text("final")
         panel.set(title=brief(min((arm.name for arm in arms), key=len)))

@@ -9,6 +9,7 @@ from hamo.analysis.archive import ArmRecord, flatten
 from hamo.analysis.results import show
 from hamo.analysis.scores import Scores
 from hamo.analysis.statistics import Estimate
+from hamo.core.records import environment_of
 from hamo.steps.settings import Settings
 
 FAR = 10  # points between our untrained model and the paper's
@@ -92,7 +93,7 @@ def _differences(arm: ArmRecord, model: str) -> Iterator[str]:
     if _backbone(arm) != model:
         yield f"model={arm.settings['model']} (not {model})"
     unused = {"scienceworld", "alfworld", "webshop", "agent_tuning", "eto"} - {
-        *arm.settings["stream"],
+        *map(environment_of, arm.settings["stream"]),
         arm.settings["method"],
     }
     for key, value in arm.dotted.items():

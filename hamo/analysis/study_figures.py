@@ -74,7 +74,7 @@ def _coverage(curves: Mapping[str, set[tuple[tuple[int, ...], int]]]) -> Figure:
             panel.plot(
                 curve, "o-", c=COLOURS[0], lw=1, markevery=[min(knee, len(curve) - 1)], mfc=COLOURS[1], alpha=0.8
             )
-        panel.set(title=stage, xlabel="picks", ylabel="cards covered")
+        panel.set(title=brief(stage, 32, lines=3), xlabel="picks", ylabel="cards covered")
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_locator(MaxNLocator(6, integer=True))
     return figure

@@ -12,8 +12,8 @@ from pathlib import Path
 from hamo.core.errors import InputError
 from hamo.runtime.resources import Effort, ResourceSettings
 from hamo.steps.builtin import ENGINE_TOKENS
-from hamo.steps.forecast import size_of
 from hamo.steps.settings import Settings
+from hamo.steps.sizes import size_of
 from hamo.store.places import listing, publish
 from hamo.store.store import Store
 from hamo.sweep.casting import EMBEDDER, cast, model_names

@@ -166,4 +166,12 @@ def _get(settings: Settings, name: str) -> Any:
 def _label(arm: Settings, unvaried: Settings, vary: Mapping[str, Any]) -> str:
     """The method and what else differs from the reference, so a name stays when the sweep grows."""
     changed = (name for name in sorted(vary) if name != "method" and _get(arm, name) != _get(unvaried, name))
-    return " ".join([arm.method, *(f"{name}={show(_get(arm, name), brief=True)}" for name in changed)])
+    return " ".join([arm.method, *(f"{name}={show(_named(arm, name), brief=True)}" for name in changed)])
+
+
+def _named(arm: Settings, name: str) -> Any:
+    """An order of task types is told by positions, since its names are too long to tell two orders apart."""
+    if name == "order" and any(domain != environment_of(domain) for domain in arm.stream):
+        positions: dict[object, int] = {stage: position for position, stage in enumerate(arm.stages(), 1)}
+        return [positions[stage] for stage in arm.order]
+    return _get(arm, name)

@@ -105,6 +105,12 @@ def test_a_part_never_takes_the_name_of_a_domain(tmp_path):
         load_study("smoke", [*stream, "parts=1", "eval.split=dev"])
 
 
+def test_every_order_of_task_types_gets_a_short_name():
+    study = expand_study("smoke", ["stream=alfworld/*", "parts=1", "vary.order=all"])
+    assert (len(study.arms), study.arms[1].name) == (720, "hamo order=1,2,3,4,6,5")
+    assert study.arms[1].settings.order[4] == f"alfworld/{KINDS[5]}"
+
+
 def test_each_stage_teaches_one_task_type_in_the_order_given(lab):
     order = [f"{MELT}-2", f"{BOIL}-1", f"{MELT}-1", f"{BOIL}-2"]
     trial = lab.trial("stream=scienceworld/*", f"order=[{', '.join(order)}]", "anchors.select=all")
