@@ -129,7 +129,7 @@ class Clients:
 
     def _client(self, endpoint: Endpoint) -> openai.AsyncOpenAI:
         if (endpoint.url, key := self._keys[endpoint.role]) not in self._clients:
-            hooks = {"request": [partial(_sign, key)]}
+            hooks: dict[str, list[Callable[..., Any]]] = {"request": [partial(_sign, key)]}
             self._clients[endpoint.url, key] = openai.AsyncOpenAI(
                 base_url=endpoint.url,
                 api_key="unused",  # or it would look for its own variable
