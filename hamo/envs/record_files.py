@@ -1,9 +1,9 @@
 """Reads the records of a user's file: JSON, JSONL or Parquet. Each comes back, read or with the reason why not."""
 
 import json
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
@@ -19,7 +19,7 @@ class BadRecord(Exception):
 
 
 class TooMany(Exception):
-    pass
+    """The caller set the limit, and words the refusal."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,14 @@ class Contents(Generic[T]):
 
 
 def read_records(
-    path: Path, convert: Callable[[Any], T], is_one: Callable[[Any], bool] = lambda _: False, most: float = math.inf
+    path: Path, convert: Callable[[Any], T], is_one: Callable[[Any], bool] = lambda _: False, most: int = MAX_BYTES
 ) -> Contents[T]:
     """`convert` may raise `BadRecord`. `is_one` tells a list that is one record from a list of records.
 
     Raises `InputError` if the file is unreadable or empty, and `TooMany` past `most` records.
     """
     unit, rows = _rows(path, is_one)
-    if len(rows := list(rows)) > most:
+    if len(rows := list(islice(rows, most + 1))) > most:
         raise TooMany
     contents: Contents[T] = Contents(unit, {}, {})
     for position, row in rows:

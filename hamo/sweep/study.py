@@ -15,6 +15,7 @@ from hamo.envs.text.manifest import spelled
 from hamo.methods import METHODS
 from hamo.steps.sections.roles import BACKBONE
 from hamo.steps.settings import Settings
+from hamo.steps.sizes import size_of
 from hamo.sweep.claims import claim_problem, complete_claim
 from hamo.sweep.domains import with_domains
 from hamo.sweep.experts import with_experts
@@ -100,8 +101,11 @@ def _check_domain(name: str, section: EnvironmentSettings, split: Split) -> None
 
 
 def _check_parts(settings: Settings) -> None:
-    for domain in settings.stream if settings.data.train_per_task else ():
-        if (most := len(settings.domain(domain).kinds()) * (settings.data.train_per_task or 0)) < settings.parts:
+    for domain in settings.stream:
+        most = len(settings.domain(domain).kinds()) * (settings.data.train_per_task or settings.parts)
+        if environment_of(domain) == "text":  # whose size is exact
+            most = int(size_of(settings, domain, "train").tasks)
+        if most < settings.parts:
             raise InputError(f"parts: {domain} has at most {most} training tasks. Lower parts, or use more tasks.")
 
 

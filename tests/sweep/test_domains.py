@@ -84,7 +84,7 @@ def test_a_star_has_the_task_types_of_the_real_data(sample_data):
         (["text.manifest=null"], r"text\.manifest: a text stream needs one"),
         (["text.manifest=absent.json"], r"there is no file .*absent\.json"),
         (["order=[text/sums, text]"], "by position or as text/sums, text/capitals"),
-        (["parts=9"], "text/sums has at most 8 training tasks"),
+        (["parts=13", "data.train_per_task=null"], "text/sums has at most 12 training tasks"),
         (["data.thoughts=true"], "Turn it off"),
         (["text.rules={actions}"], "It has none"),
         (["scienceworld.actions=[]"], "is not allowed"),

@@ -52,8 +52,8 @@ def read_manifest(path: Path) -> tuple[Source, ...]:
     tasks = [
         task for listed in contents.records.values() for task in (listed if isinstance(listed, list) else [listed])
     ]
-    if not 0 < len(tasks) <= MAX_TASKS and (not tasks or "splits" in lowered(tasks[0])):
-        raise InputError(f"{path} lists {len(tasks)} tasks. A manifest takes from 1 to {MAX_TASKS}.")
+    if not 0 < len(tasks) <= MAX_TASKS:
+        raise InputError(f"{path} lists {len(tasks)} tasks. A manifest takes from 1 to {MAX_TASKS}, as in {EXAMPLE}.")
     sources: list[Source] = []
     for number, task in enumerate(tasks, 1):
         try:
