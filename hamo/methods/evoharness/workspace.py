@@ -4,6 +4,7 @@ from hamo.core.records import Opening
 from hamo.methods.evoharness.beliefs import BELIEFS
 from hamo.methods.evoharness.experience import MISTAKES, Bank, Recalled, listed, ranked_lessons, ranked_priors, recall
 from hamo.methods.evoharness.progress import Progress
+from hamo.methods.evoharness.texts import clip
 from hamo.steps.sections.evoharness import Part
 
 
@@ -23,8 +24,8 @@ class Workspace:
         """An action that the environment accepted."""
         if self.belief:
             self.belief.observe(action, observation)
-            if aim := self.belief.aim(action):
-                self._achieved = self._achieved.commit(aim.subgoal).closed()
+            if self.belief.aim(action):
+                self._achieved = self._achieved.commit(clip(action, 100)).closed()
 
     def answer(self, verb: str, argument: str) -> str:
         if verb == "track":

@@ -51,9 +51,11 @@ def test_alfworld_keeps_the_newest_48_relations_and_what_is_held():
     assert list(belief.locations) == ["egg 1", *(f"mug {n}" for n in range(13, 60))]
 
 
-def test_a_scripted_subgoal_does_not_give_away_where_the_expert_found_a_thing():
+def test_a_scripted_subgoal_does_not_give_away_what_only_the_expert_knew():
     assert believing("alfworld").aim("take egg 2 from fridge 1").subgoal == "take egg"
     assert believing("scienceworld").aim("pick up metal pot containing nothing in kitchen").subject == "metal pot"
+    assert believing("scienceworld").aim("move metal pot in inventory to red box").subgoal == "move metal pot"
+    assert "bear" not in str(believing("scienceworld").aim("focus on baby brown bear"))
     assert "B0" not in believing("webshop").aim("click[B000000001]").subgoal.upper()
 
 

@@ -15,7 +15,7 @@ _USED_ON = re.compile(r"use .+? on (.+?)(?: in .+)?")
 _THING = re.compile(r"(?:(?:containing )?(?:a substance called|an?) |containing )(.+?)(?: in the .+ stage.*)?")
 _STATE = re.compile(r"which is (?:turned )?(on|off|activated|deactivated)|The .+ door is (open|closed)")
 _STATES = {"activated": "on", "deactivated": "off"}
-_ACHIEVING = re.compile(r"(pick up|focus on) (.+?)(?: (?:in|containing) .+)?|(?:move|pour|mix|activate|use|connect) .+")
+_ACHIEVING = re.compile(r"(pick up|move|pour|mix|activate|use|connect) (.+?)(?: (?:in|into|on|to|containing) .+)?")
 
 
 class Laboratory(Places):
@@ -47,9 +47,11 @@ class Laboratory(Places):
             self.flag(clip(used[1], 60), "temperature", f"measured at {measured[1]}")
 
     def aim(self, action: str) -> Aim | None:
-        if not (found := _ACHIEVING.fullmatch(plain(action))):
-            return None
-        return Aim(f"{found[1]} {found[2]}", found[2]) if found[1] else Aim(found[0])
+        """What is focused on, and where a thing is moved, is often the task's answer."""
+        if plain(action).startswith("focus on "):
+            return Aim("find what to focus on")
+        found = _ACHIEVING.fullmatch(plain(action))
+        return Aim(f"{found[1]} {found[2]}", found[2] if found[1] == "pick up" else "") if found else None
 
     def _position(self) -> str:
         return super()._position() + (self._focus and f" Your focus is on {self._focus}.")
