@@ -85,7 +85,9 @@ def find_models(settings: Settings, hardware: Hardware, checkpoints: Checkpoints
     if any(getattr(settings.roles, role, None) == BACKBONE for role in method.roles):
         _check_room("roles.max_tokens", settings.roles.max_tokens, backbone.context)
     others: dict[str, Served | Endpoint] = {name: served(name) for name in found if name not in ("model", EMBEDDER)}
-    others |= endpoints(settings)
+    for name, endpoint in endpoints(settings).items():
+        _check_room(*reply_limit(settings, name), settings.context)  # methods size their questions by it
+        others[name] = endpoint
     roles = tuple((name.removeprefix("roles."), model) for name, model in others.items() if name != CARDS)
     return Models(backbone, others.get(CARDS), found.get(EMBEDDER), roles)
 

@@ -108,6 +108,11 @@ def test_an_unfit_local_role_is_found_before_any_work(lab):
     assert "roles.max_tokens leaves no room" in lab.command("run", *PANEL, "context=1000", status=2)
 
 
+def test_an_endpoint_needs_room_for_a_question_in_the_context(lab, server):
+    cast = (f"roles.{role}={server.name}" for role in ROLES)
+    assert "in a context of 16384" in lab.command("run", *PANEL, *cast, "roles.max_tokens=20000", status=2)
+
+
 @pytest.mark.parametrize("setting", ["roles.judge", "roles.teacher", "cards.model", "model", "retrieval.embedder"])
 @pytest.mark.parametrize(
     "value",
