@@ -154,8 +154,9 @@ class HclPlayer:
         candidates = f"Memories:\n{listing(memories, 300)}\n\nSkills:\n{listing(skills, 200)}"
         prompt = fill(self._prompts.selection, situation=self._situation(), candidates=candidates)
         if picked := await self._ask(model, prompt, self._wording.selection, Selection):
+            wanted = {id for skill in skills if skill.id in picked.skills for id in (skill.id, *skill.needs)}
             self._chosen = [m for m in memories if m.id in picked.memories]
-            self._chosen += [skill for skill in skills if skill.id in picked.skills]
+            self._chosen += [skill for skill in self._agent.harness.skills if skill.id in wanted]
 
     async def _act(self, model: Model) -> Move:
         """A move without an action if the third fruitless repeat of one was blocked."""

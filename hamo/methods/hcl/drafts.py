@@ -8,9 +8,10 @@ from typing import TypeVar
 from hamo.methods.hcl.attempts import Lived, question
 from hamo.methods.hcl.harness import Entry, Harness, HclState, Skill, listing, nearest_memories, nearest_skills
 from hamo.methods.hcl.replies import Draft, SkillEdit
+from hamo.rollout.parsing import verbs_of
 from hamo.steps.steps import Steps
 
-Item = TypeVar("Item", Entry, Skill)
+Item = TypeVar("Item", bound=Entry | Skill)
 
 TRACE = 5000  # characters of an episode in one question
 
@@ -70,7 +71,7 @@ def fault(edits: Sequence[SkillEdit], harness: Harness, evidence: Sequence[Entry
             return f"it edits the command {edit.id!r}"
         if not edit.id.strip() or not edit.text.strip():
             return f"it leaves the skill {edit.id!r} blank"
-        if unknown := set(edit.needs) - needs.keys() - set(verbs):
+        if unknown := _unmet(edit.needs, needs, verbs):
             return f"it depends on the unknown {min(unknown)!r}"
         if invented := set(edit.evidence) - {entry.id for entry in evidence}:
             return f"it cites the unknown episode {min(invented)!r}"
@@ -106,8 +107,13 @@ def self_contained(edits: Edits, harness: Harness, verbs: Sequence[str]) -> Edit
     needs = {skill.id: skill.needs for skill in edits.applied(harness).skills}
     if _cyclic(needs):
         return replace(edits, skills=())
-    whole = tuple(skill for skill in edits.skills if set(skill.needs) <= {*needs, *verbs})
+    whole = tuple(skill for skill in edits.skills if not _unmet(skill.needs, needs, verbs))
     return edits if whole == edits.skills else self_contained(replace(edits, skills=whole), harness, verbs)
+
+
+def _unmet(needs: Iterable[str], skills: Collection[str], verbs: Sequence[str]) -> list[str]:
+    """A command counts however much of it is written, as in `go to`."""
+    return [need for need in needs if need not in skills and verbs_of([need])[0] not in verbs]
 
 
 def _cyclic(needs: Mapping[str, Iterable[str]]) -> bool:

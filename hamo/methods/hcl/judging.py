@@ -23,14 +23,12 @@ Rulings = dict[Entry | Skill, str | None]  # why each edit is dropped, or None i
 
 async def learn_by_judge(state: HclState, domain: str, tasks: Sequence[Task], steps: Steps) -> HclState:
     settings = steps.settings
-    idle = {"memory", "capability"} <= set(settings.hcl.frozen)
-    training, verbs = () if idle else tasks[: settings.hcl.episodes], chat_agent(settings, domain).verbs
+    training, verbs = tasks[: settings.hcl.episodes], chat_agent(settings, domain).verbs
     for number, task in enumerate(training, 1):
         [lived] = await live_through(state.harness, domain, [task], steps)
-        state = await _learn_from(
-            state, domain, lived, lived.record(f"case{steps.stage}-{number}", steps.stage), verbs, steps
-        )
-    steps.notes["hcl"] = {"episodes": len(training), "gate_episodes": 0}
+        record = lived.record(f"case{steps.stage}-{number}", steps.stage)
+        state = await _learn_from(state, domain, lived, record, verbs, steps)
+    steps.notes["hcl"]["episodes"] = len(training)
     return state
 
 
@@ -112,7 +110,7 @@ async def _review(
 ) -> Verdict | None:
     """The sternest verdict over all pages of anchors, or None if one is unusable."""
     ids = {item.id for item in items}
-    replaced = [item for item in (*live.memories, *live.skills) if item.id in ids]
+    replaced = [item for item in Edits(live.memories, live.skills).items if item.id in ids]
 
     async def page(shown: Sequence[Anchor]) -> Verdict | None:
         cases = (

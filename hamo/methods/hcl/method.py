@@ -46,7 +46,7 @@ class Hcl:
                 raise InputError(f"hcl.{name}: give up to {GIVEN:,} texts, each of 1 to {LONGEST:,} characters.")
         if hcl.max_tokens >= settings.context:
             raise InputError(f"hcl.max_tokens leaves no room for a prompt in a context of {settings.context} tokens.")
-        if hcl.gate == "judge":
+        if hcl.gate == "judge" or not hcl.learns:
             return
         if hcl.min_wins > hcl.validation:
             raise InputError("hcl.min_wins is above hcl.validation, so no change could pass. Lower it.")
@@ -63,9 +63,12 @@ class Hcl:
 
     async def learn(self, state: HclState | None, stage: Stage, steps: Steps) -> HclState:
         settings = steps.settings.hcl
-        tasks = generator(steps.seed("hcl tasks")).sample(stage.tasks, len(stage.tasks))
-        learn = learn_by_replay if settings.gate == "replay" else learn_by_judge
-        state = await learn(state or HclState(Harness.starting(settings)), stage.domain, tasks, steps)
+        state = state or HclState(Harness.starting(settings))
+        steps.notes["hcl"] = {"episodes": 0, "gate_episodes": 0}
+        if settings.learns:
+            tasks = generator(steps.seed("hcl tasks")).sample(stage.tasks, len(stage.tasks))
+            learn = learn_by_replay if settings.gate == "replay" else learn_by_judge
+            state = await learn(state, stage.domain, tasks, steps)
         steps.notes["hcl"] |= {"version": state.version, "anchors": [anchor.task.id for anchor in state.anchors]}
         steps.journal.holds(state.harness.in_words())
         return state
@@ -81,9 +84,10 @@ class Hcl:
     def forecast(self, work: Forecast) -> None:
         hcl = work.settings.hcl
         work.turn = TURN
-        remembers = not {"memory", "capability"} <= set(hcl.frozen)
+        if not hcl.learns:
+            return
         if hcl.gate == "judge":
-            episodes = min(work.tasks, hcl.episodes) * remembers
+            episodes = min(work.tasks, hcl.episodes)
             work.practise(episodes, hcl)
             work.consult(episodes, 2500, 300, hcl, role="optimizer")
             work.consult(episodes * (1 if hcl.mode == "stability" else 2), 2000, 50, hcl, role="judge")
@@ -93,7 +97,7 @@ class Hcl:
         batches = math.ceil(episodes / hcl.batch)
         rewrites = hcl.rewrites * sum(slot.part not in hcl.frozen for slot in SLOTS.values())
         anchors = (work.stage - 1) * min(hcl.anchors, batches * hcl.anchors_per_batch)
-        candidates = batches * (remembers + rewrites)
-        work.practise(episodes + bool(candidates) * validation + candidates * (validation + GAINING * anchors), hcl)
-        work.consult(batches * remembers * min(work.stage, 2), 2500, 250, hcl, role="distiller")
+        candidates = batches * (hcl.remembers + rewrites)
+        work.practise(episodes + validation + candidates * (validation + GAINING * anchors), hcl)
+        work.consult(batches * hcl.remembers * min(work.stage, 2), 2500, 250, hcl, role="distiller")
         work.consult(batches * (1 + rewrites), 400, 150, hcl, role="optimizer")

@@ -60,11 +60,11 @@ def shortfall(live: Standing, candidate: Standing, settings: HclSettings) -> str
 
 
 class ReplayGate:
-    """For one stage. Anchors are played only for a candidate that gains, and only those that it could lose."""
+    """For one stage, with the anchors that it starts with. Only a candidate that gains plays those it could lose."""
 
     def __init__(self, domain: str, validation: Sequence[Task], anchors: Sequence[Anchor], steps: Steps) -> None:
         self._domain, self._validation, self._steps = domain, validation, steps
-        self._anchors = [anchor for anchor in anchors if anchor.stage < steps.stage]
+        self._anchors = anchors
         self._standings: dict[Harness, Standing] = {}
         self._held: dict[Harness, list[Anchor]] = {}
         self.episodes = 0  # that it has asked for

@@ -28,7 +28,7 @@ async def learn_by_replay(state: HclState, domain: str, tasks: Sequence[Task], s
             idle = name == "selection" and not state.harness.memories and not state.harness.skills
             if settings.rewrites and slot.part not in settings.frozen and not idle:
                 state = await _revise_prompt(state, name, number, gate, steps)
-    steps.notes["hcl"] = {"episodes": len(training), "gate_episodes": gate.episodes}
+    steps.notes["hcl"] |= {"episodes": len(training), "gate_episodes": gate.episodes}
     if gate.unguarded:
         remark = "HCL's live harness won none of its anchors when a change was judged, so the budget guarded nothing."
         steps.notes.setdefault("remarks", []).append(remark)

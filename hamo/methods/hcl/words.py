@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -16,6 +17,7 @@ def clip(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:head]} … {text[len(text) - (length - 3 - head) :]}"
 
 
+@lru_cache(maxsize=4096)  # the router ranks the same memories again and again
 def words(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"\w+", text.lower()))
 

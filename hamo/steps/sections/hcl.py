@@ -63,7 +63,7 @@ class HclSettings:
     rewrites: int = setting(3, "Rewrites of each prompt per batch.", ge=0, le=20)
     temperature: float = setting(0.7, "The sampling temperature of rewrites. All other learning is greedy.", ge=0, le=2)
     anchors_per_batch: int = setting(2, "Tasks of a batch that become anchors of the replay gate.", ge=0, le=50)
-    anchors: int = setting(10, "The most that a stage keeps.", ge=0)
+    anchors: int = setting(10, "The most that a stage keeps.", ge=0, le=1000)
     records: int = setting(10, "Episodes per stage that raw memory keeps under the replay gate.", ge=0, le=100)
     max_tokens: int = setting(384, "The longest reply of the interface and the router.", ge=1)
     interface: str = setting(INTERFACE, "The starting prompt that restates a task. It needs `{task}`, `{observation}`.")
@@ -74,3 +74,13 @@ class HclSettings:
     )
     notes: tuple[str, ...] = setting((), "Notes that the memory starts with.")
     skills: tuple[str, ...] = setting((), "Skills that the capability map starts with.")
+
+    @property
+    def remembers(self) -> bool:
+        """Whether the memory or the skills may change."""
+        return not {"memory", "capability"} <= set(self.frozen)
+
+    @property
+    def learns(self) -> bool:
+        rewrites = self.gate == "replay" and self.rewrites > 0 and not {"interface", "router"} <= set(self.frozen)
+        return self.remembers or rewrites

@@ -132,5 +132,11 @@ def test_plasticity_routes_no_hypothesized_skill(mode, routed):
     assert move.cards == routed
 
 
+def test_a_skill_brings_those_that_it_depends_on():
+    skills = (Skill("find", "Search."), Skill("other", "Sing."), Skill("heat", "Heat it.", ("find", "go to")))
+    [move], _ = play(Cast(Selection={"memories": [], "skills": ["heat"]}), replace(EMPTY, skills=skills))
+    assert move.cards == ("find", "heat")
+
+
 def test_a_clipped_text_keeps_both_ends():
     assert (clip("abcdefghijklmnop", 12), clip("abc", 3)) == ("abcdef … nop", "abc")

@@ -26,7 +26,7 @@ def judged(lab, cast, mode, episodes, *overrides):
 
 @MODES
 def test_a_won_episode_commits_a_strategy_skills_and_an_anchor_and_nothing_is_played_again(lab, mode):
-    cast = Cast(Draft=drafts({"skills": [skill("walk", needs=["go"])]}, {"replaces": "note1-1", "title": "Stride"}))
+    cast = Cast(Draft=drafts({"skills": [skill("walk", needs=["go to"])]}, {"replaces": "note1-1", "title": "Stride"}))
     result, state = judged(lab, cast, mode, 2)
     [entry], [walk] = state.harness.memories, state.harness.skills
     assert (entry.id, entry.sort, entry.validations, entry.evidence) == (

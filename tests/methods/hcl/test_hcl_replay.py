@@ -61,7 +61,7 @@ def trading(lab, lost, recovered, budget):
     """In stage 2 a rewrite wins that stage's tasks, loses some of stage 1's four anchors, and recovers others."""
     sizes = (*BY_TYPE, PROMPTS_ONLY, "data.train_per_task=5", "hcl.validation=1", "hcl.batch=4", "eval.max_turns=4")
     sizes += ("hcl.anchors_per_batch=4",)
-    anchors = run(lab, Cast(), *sizes, "hcl.rewrites=0", "hcl.max_tokens=199").notes[1]["hcl"]["anchors"]
+    anchors = run(lab, Cast(), *sizes, "hcl.max_tokens=199").notes[1]["hcl"]["anchors"]
 
     def act(prompt):
         task, rewritten = door(prompt), "Trade." in prompt

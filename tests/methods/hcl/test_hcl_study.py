@@ -68,6 +68,12 @@ def test_a_second_walk_computes_nothing_new(lab, gate):
     assert run(lab, cast, f"hcl.gate={gate}", "eval.cards=none").scores == {"scienceworld": [0, 0, 0]}
 
 
+def test_a_static_harness_is_tested_once_and_never_practises(lab):
+    result = run(lab, Cast(), "hcl.frozen=[interface, memory, capability, router]")
+    assert result.scores == {"scienceworld": [100] * 3}
+    assert [lab.computed[kind] for kind in ("evaluate", "practise", "ask")] == [1, 0, 0]
+
+
 def test_invariant_8_forgetting_and_backward_transfer():
     matrix = np.array([[[0, 0, 0], [80, 0, 0], [60, 70, 0], [70, 70, 90]]], float)
     metrics = ArmScores("hcl", (0, 1, 2, 3), ("a", "b", "c"), matrix, [("", "a", "b", "c")]).metrics
