@@ -1,4 +1,4 @@
-"""The rules of Belief in ALFWorld and WebShop, on short plays in the simulators' wording."""
+"""The rules of Belief, on short plays in the simulators' wording."""
 
 import pytest
 
@@ -49,6 +49,15 @@ def test_alfworld_keeps_the_newest_48_relations_and_what_is_held():
     seen = [(f"go to shelf {n}", f"On the shelf {n}, you see a mug {n}.") for n in range(60)]
     belief = believing("alfworld", ("take egg 1 from bed 1", "You pick up the egg 1 from the bed 1."), *seen)
     assert list(belief.locations) == ["egg 1", *(f"mug {n}" for n in range(13, 60))]
+
+
+def test_scienceworld_knows_a_thing_by_one_name_whatever_its_case():
+    belief = believing(
+        "scienceworld",
+        ("pick up substance b", "You move the substance B to the inventory."),
+        ("use thermometer on substance B in inventory", "the thermometer measures a temperature of -5 degrees celsius"),
+    )
+    assert belief.track("Substance B").startswith("substance b: in your inventory, measured at -5 degrees celsius\n")
 
 
 def test_a_scripted_subgoal_does_not_give_away_what_only_the_expert_knew():

@@ -6,16 +6,16 @@ from hamo.core.records import Opening
 from hamo.methods.evoharness.beliefs.belief import HELD, Aim, Places
 from hamo.methods.evoharness.texts import clip, plain
 
-_ROOM = re.compile(r"(?:This (?:room|outside location) is called|You (?:move|teleport) to) the ([^.]+)\.")
-_MOVED = re.compile(r"You move the (.+?) to the ([^.]+)\.")
-_FOCUSED = re.compile(r"You focus on the ([^.]+)\.")
-_SWITCHED = re.compile(r"The (.+?) is (?:now|already) (activated|deactivated|open|closed)\.")
+_ROOM = re.compile(r"(?:this (?:room|outside location) is called|you (?:move|teleport) to) the ([^.]+)\.")
+_MOVED = re.compile(r"you move the (.+?) to the ([^.]+)\.")
+_FOCUSED = re.compile(r"you focus on the ([^.]+)\.")
+_SWITCHED = re.compile(r"the (.+?) is (?:now|already) (activated|deactivated|open|closed)\.")
 _MEASURED = re.compile(r"measures a temperature of (-?\d+ degrees celsius)")
 _USED_ON = re.compile(r"use .+? on (.+?)(?: in .+)?")
 _THING = re.compile(r"(?:(?:containing )?(?:a substance called|an?) |containing )(.+?)(?: in the .+ stage.*)?")
-_STATE = re.compile(r"which is (?:turned )?(on|off|activated|deactivated)|The .+ door is (open|closed)")
+_STATE = re.compile(r"which is (?:turned )?(on|off|activated|deactivated)|the .+ door is (open|closed)")
 _STATES = {"activated": "on", "deactivated": "off"}
-_ACHIEVING = re.compile(r"(pick up|move|pour|mix|activate|use|connect) (.+?)(?: (?:in|into|on|to|containing) .+)?")
+_ACHIEVING = re.compile(r"(pick up|move|pour|mix|activate|use) (.+?)(?: (?:in|into|on|to|containing) .+)?")
 
 
 class Laboratory(Places):
@@ -28,12 +28,13 @@ class Laboratory(Places):
         self.observe("look around", opening.observation)
 
     def observe(self, action: str, observation: str) -> None:
+        observation = observation.casefold()  # as actions and queries are
         if room := _ROOM.match(observation):
             self.arrive(room[1])
-            self._list(observation.partition("You also see:")[0], self.here)
-        elif observation.startswith("In your inventory"):
+            self._list(observation.partition("you also see:")[0], self.here)
+        elif observation.startswith("in your inventory"):
             self._list(observation, HELD)
-        elif inside := re.match(r"Inside the (.+?) is:", observation):
+        elif inside := re.match(r"inside the (.+?) is:", observation):
             self._list(observation, HELD if self.locations.get(inside[1]) == HELD else self.here)
         elif moved := _MOVED.search(observation):
             self._handle(moved[1])
@@ -50,6 +51,8 @@ class Laboratory(Places):
         """What is focused on, and where a thing is moved, is often the task's answer."""
         if plain(action).startswith("focus on "):
             return Aim("find what to focus on")
+        if plain(action).startswith("connect "):
+            return Aim("connect the circuit")
         found = _ACHIEVING.fullmatch(plain(action))
         return Aim(f"{found[1]} {found[2]}", found[2] if found[1] == "pick up" else "") if found else None
 
