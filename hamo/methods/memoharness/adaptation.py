@@ -7,8 +7,9 @@ from statistics import fmean
 
 from hamo.core.keys import derive_seed
 from hamo.core.protocols import Agent
+from hamo.core.records import environment_of
 from hamo.methods.memoharness.bank import Bank, Case, Entry
-from hamo.methods.memoharness.briefs import TEXT, entry_line, pattern_lines, rules_of
+from hamo.methods.memoharness.briefs import TEXT, Evidence, entry_line, pattern_lines, rules_of
 from hamo.methods.memoharness.cases import Outfitter
 from hamo.methods.memoharness.controller import Duty, Proposal, propose
 from hamo.methods.memoharness.harness import PLAYBOOK, Harness, clip, spell
@@ -28,7 +29,9 @@ SHOWN = 1200  # characters of the case's goal, and of its first observation
 
 async def adapted_agents(harness: Harness, bank: Bank, domain: str, cases: Sequence[Case], steps: Steps) -> list[Agent]:
     outfitter = Outfitter(steps.settings, domain)
-    proposals = await asyncio.gather(*(_adapt(harness, bank, case, outfitter.base.rules, steps) for case in cases))
+    rules, environment = outfitter.base.rules, environment_of(domain)
+    shared = {kind: _on_type(kind, environment, rules, harness, bank) for kind in {case.task.kind for case in cases}}
+    proposals = await asyncio.gather(*(_adapt(harness, bank, case, shared[case.task.kind], steps) for case in cases))
     changes = [proposal.harness.changes_from(harness) for proposal in proposals if proposal]
     noted = {
         "cases": len(cases),
@@ -44,7 +47,18 @@ async def adapted_agents(harness: Harness, bank: Bank, domain: str, cases: Seque
     ]
 
 
-async def _adapt(harness: Harness, bank: Bank, case: Case, rules: str, steps: Steps) -> Proposal | None:
+def _on_type(kind: str, environment: str, rules: str, harness: Harness, bank: Bank) -> Evidence:
+    """The evidence that all cases of a task type share."""
+    local = [entry for entry in bank.entries if entry.case.environment == environment]
+    alike = [entry for entry in local if entry.case.task.kind == kind]
+    return {
+        **rules_of(rules),
+        "Patterns": pattern_lines(bank, environment, PATTERNS),
+        f"Harnesses tried on tasks of this {'type' if alike else 'environment'}": _record(alike or local, harness),
+    }
+
+
+async def _adapt(harness: Harness, bank: Bank, case: Case, shared: Evidence, steps: Steps) -> Proposal | None:
     settings = steps.settings.memoharness
     near = bank.near(case, settings.similarity == "features")
 
@@ -52,14 +66,8 @@ async def _adapt(harness: Harness, bank: Bank, case: Case, rules: str, steps: St
         found = near.first(most, lambda entry: entry.success == success)
         return [entry_line(entry, _difference(entry.harness, harness, TEXT)) for entry in found]
 
-    alike = [entry for history in near.histories if history[0].case.resembles(case) for entry in history]
-    local = [
-        entry for history in near.histories if history[0].case.environment == case.environment for entry in history
-    ]
     evidence = {
-        **rules_of(rules),
-        "Patterns": pattern_lines(bank, case.environment, PATTERNS),
-        f"Harnesses tried on tasks of this {'type' if alike else 'environment'}": _record(alike or local, harness),
+        **shared,
         "Nearest successes": nearest(settings.successes, success=True),
         "Nearest failures": nearest(settings.failures, success=False),
     }

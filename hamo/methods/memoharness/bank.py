@@ -34,13 +34,10 @@ class Case:
     def complexity(self) -> float:
         return min(1, len(self.goal.split()) / 50)
 
-    def resembles(self, other: "Case") -> bool:
-        return (self.environment, self.task.kind) == (other.environment, other.task.kind)
-
     def affinity(self, other: "Case") -> float:
         """The features' share of the richer similarity, without the terms that are equal for all cases."""
         same = self.environment == other.environment
-        return 3 * same + self.resembles(other) + 1 - abs(self.complexity - other.complexity)
+        return 3 * same + (same and self.task.kind == other.task.kind) + 1 - abs(self.complexity - other.complexity)
 
 
 @dataclass(frozen=True)
@@ -142,8 +139,15 @@ class Bank:
         last = " | ".join(f"{clip(action, 80)} -> {clip(answer, 100)}" for action, answer, _ in turns[-3:])
         steps = [(action, answer) for action, answer, valid in turns if valid]
         return Entry(
-            *(case, played.stage, played.round, played.harness, played.harness.changes_from(before)),
-            *(reward_of(episode, rule), episode.usage.total, diagnosis, last),
+            case=case,
+            stage=played.stage,
+            round=played.round,
+            harness=played.harness,
+            changes=played.harness.changes_from(before),
+            reward=reward_of(episode, rule),
+            tokens=episode.usage.total,
+            diagnosis=diagnosis,
+            last_turns=last,
             solution=_solution(steps, "Action" if verbs else "Answer") if diagnosis.success else "",
         )
 

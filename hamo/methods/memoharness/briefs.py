@@ -11,6 +11,8 @@ FRAME, BREAK = 32, 2  # tokens of chat template around a question, and between i
 LEAST_ROOM = 2048  # tokens for the instructions and the harness, which are always shown
 TEXT = 120  # characters of a playbook that is only mentioned
 
+Evidence = Mapping[str, Sequence[str]]  # lines by title, the most telling first
+
 SETTING = (
     "A language-model agent plays text tasks. Its model is fixed, but its harness can be changed. The harness has "
     "six dimensions: context, tools, generation, orchestration, memory and output. Rewards run from 0 to 1. "
@@ -18,8 +20,8 @@ SETTING = (
 )
 
 
-def brief(role: str, instructions: str, evidence: Mapping[str, Sequence[str]], subject: str, steps: Steps) -> Dialogue:
-    """Evidence is listed by title, the best first. Until all fits, the longest list loses its last line."""
+def brief(role: str, instructions: str, evidence: Evidence, subject: str, steps: Steps) -> Dialogue:
+    """Until all fits the role's context, the longest list of evidence loses its last line."""
     system, room, renderer = f"{SETTING}\n\n{instructions}", steps.room(role) - FRAME, steps.renderer(role)
     lists = {f"{title}:": list(lines) for title, lines in evidence.items()}
     texts = [system, subject, *lists, *(line for lines in lists.values() for line in lines)]

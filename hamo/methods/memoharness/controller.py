@@ -1,9 +1,8 @@
 """A question to the controller, whose answer is a checked patch. No generated code is run."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from hamo.methods.memoharness.briefs import brief
+from hamo.methods.memoharness.briefs import Evidence, brief
 from hamo.methods.memoharness.harness import ANALYSIS, Harness, menu, patch_shape, spell
 from hamo.steps.steps import Steps
 
@@ -29,7 +28,7 @@ class Proposal:
 
 
 async def propose(
-    duty: Duty, harness: Harness, evidence: Mapping[str, Sequence[str]], request: str, seed: int, steps: Steps
+    duty: Duty, harness: Harness, evidence: Evidence, request: str, seed: int, steps: Steps
 ) -> Proposal | None:
     """None, and counted, if the reply is unusable. One bad change voids the whole patch."""
     settings = steps.settings.memoharness

@@ -96,18 +96,20 @@ def spell(changes: Changes, most: int = PLAYBOOK) -> str:
 
 def menu(frozen: tuple[Dimension, ...]) -> str:
     """The settings that may be changed, a line each."""
-    free = (item for item in fields(Harness) if DIMENSION_OF[item.name] not in frozen)
-    return "\n".join(f"- {item.name} ({DIMENSION_OF[item.name]}): {item.metadata['description']}" for item in free)
+    return "\n".join(f"- {s.name} ({DIMENSION_OF[s.name]}): {s.metadata['description']}" for s in _free(frozen))
+
+
+def _free(frozen: tuple[Dimension, ...]) -> list[Any]:
+    return [item for item in fields(Harness) if DIMENSION_OF[item.name] not in frozen]
 
 
 @cache
 def patch_shape(frozen: tuple[Dimension, ...], fewest: int, most: int) -> Any:
     """A controller's reply. It cannot name a frozen setting, or hold a value out of range."""
-    kinds = [
-        create_model(item.name, __config__={"strict": True}, setting=Literal[item.name], value=item.type)
-        for item in fields(Harness)
-        if DIMENSION_OF[item.name] not in frozen
-    ]
+    kinds = []
+    for item in _free(frozen):
+        members: dict[str, Any] = {"setting": Literal[item.name], "value": item.type}
+        kinds.append(create_model(item.name, __config__={"strict": True}, **members))
     change: Any = reduce(operator.or_, kinds)
     return create_model(
         "Patch",

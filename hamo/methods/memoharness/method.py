@@ -91,7 +91,10 @@ class MemoHarness:
 def _take_notes(candidates: Sequence[Candidate], best: Candidate, bank: Bank, steps: Steps) -> None:
     settings = steps.settings.memoharness
     record_fates(candidates, best, settings, steps.journal)
-    patterns = "\n".join(f"{p.id}. ({p.environment}, {p.dimension}) {pattern_text(p)}" for p in bank.patterns)
+    patterns = "\n".join(
+        f"{p.id}. (stage {p.stage}, rounds {p.rounds[0]} to {p.rounds[1]}, {p.dimension}) {pattern_text(p)}"
+        for p in bank.patterns
+    )
     steps.journal.holds({**best.harness.parts(), "patterns": patterns})
     steps.notes["search"] = {
         "selected": best.round,

@@ -4,11 +4,13 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from statistics import fmean
 
 from hamo.core.keys import derive_seed, generator
 from hamo.core.records import Episode, Stage
 from hamo.methods.memoharness.bank import Bank, Candidate, Case, Entry
-from hamo.methods.memoharness.briefs import TEXT, entry_line, pattern_lines, rules_of, standing_line
+from hamo.methods.memoharness.briefs import TEXT, Evidence, entry_line, pattern_lines, rules_of, standing_line
 from hamo.methods.memoharness.cases import Outfitter, cases_of
 from hamo.methods.memoharness.controller import Duty, propose
 from hamo.methods.memoharness.harness import Harness, spell
@@ -64,8 +66,8 @@ class Search:
                 self._play(harness, self.cases, bank), self._play(harness, self.held_out, bank)
             )
             candidate = self._candidate(number, harness, validated or episodes)
-            bank = bank.with_round(self._entries(candidate, episodes, bank), candidate)
-            bank = await distil(bank, self.cases, self.steps)
+            entries = self._entries(candidate, episodes, bank)
+            bank = await distil(bank.with_round(entries, candidate), [entry.case for entry in entries], self.steps)
             if number < self._settings.rounds:  # a later proposal would never be scored
                 harness = await self._edit(candidate, episodes, bank)
         return bank
@@ -79,7 +81,7 @@ class Search:
         return Candidate.of(self.steps.stage, number, harness, episodes, self._settings.score)
 
     def _entries(self, played: Candidate, episodes: Sequence[Episode], bank: Bank) -> list[Entry]:
-        """Shuffled, so that the latest ones are of other cases in each round."""
+        """Shuffled, so that the roles, who read only some, see other cases in each round."""
         entries = [
             bank.entry(case, played, episode, self._settings.score, self.outfitter.base.verbs)
             for case, episode in zip(self.cases, episodes, strict=True)
@@ -103,17 +105,23 @@ class Search:
                 return harness
         return proposal.harness
 
-    def _evidence(self, bank: Bank) -> dict[str, list[str]]:
+    def _evidence(self, bank: Bank) -> Evidence:
         stage, name = self.steps.stage, self.cases[0].environment
 
         def latest(success: bool) -> list[str]:
             found = bank.latest(self._settings.evidence, lambda e: e.success == success and e.case.environment == name)
             return [entry_line(e, f"round {e.round}" if e.stage == stage else "an earlier stage") for e in found]
 
+        # Results on the search cases alone, so that held-out ones steer nothing.
+        own = [entry for entry in bank.entries if entry.stage == stage]
+        rounds = [list(entries) for _, entries in groupby(own, lambda entry: entry.round)]
+        best = max(reversed(rounds), key=lambda entries: fmean(entry.reward for entry in entries))[0]
+        back = best.harness.changes_from(own[-1].harness)
         failing = bank.persistent(self.cases, self._settings.streak)[:PERSISTENT]
         return {
             **rules_of(self.outfitter.base.rules),
-            "Rounds, the latest first": self._rounds(bank),
+            "Rounds, the latest first": [_round_line(entries) for entries in rounds[::-1][:ROUNDS]],
+            f"The changes that would restore round {best.round}, the best so far": [spell(back)] if back else [],
             "Proposals that got no round": self.rejected[:ROUNDS],
             "Patterns": pattern_lines(bank, name, PATTERNS),
             "Cases that keep failing": [f"- {standing_line(case, bank)}" for case in failing],
@@ -121,17 +129,13 @@ class Search:
             "Latest successes": latest(success=True),
         }
 
-    def _rounds(self, bank: Bank) -> list[str]:
-        """Each change with its outcome. They are on the search cases, so held-out ones steer nothing."""
-        size, lines = len(self.cases), []
-        for back in range(min(ROUNDS, bank.entries[-1].round)):
-            entries = bank.entries[len(bank.entries) - (back + 1) * size :][:size]
-            blamed = Counter(entry.diagnosis.dimension or "solved" for entry in entries)
-            number = entries[0].round
-            changed = f"changed: {spell(entries[0].changes, 2 * TEXT)}" if number > 1 else "the starting harness"
-            lines.append(
-                f"- Round {number} [{changed}] reward {sum(entry.reward for entry in entries) / size:.2f}, "
-                f"{sum(entry.tokens for entry in entries) // size} tokens per episode. "
-                f"Of {size} cases: {', '.join(f'{count} {name}' for name, count in blamed.most_common())}."
-            )
-        return lines
+
+def _round_line(entries: Sequence[Entry]) -> str:
+    blamed = Counter(entry.diagnosis.dimension or "solved" for entry in entries)
+    number, changes = entries[0].round, entries[0].changes
+    changed = f"changed: {spell(changes, 2 * TEXT)}" if number > 1 else "the starting harness"
+    return (
+        f"- Round {number} [{changed}] reward {fmean(entry.reward for entry in entries):.2f}, "
+        f"{fmean(entry.tokens for entry in entries):.0f} tokens per episode. "
+        f"Of {len(entries)} cases: {', '.join(f'{count} {name}' for name, count in blamed.most_common())}."
+    )

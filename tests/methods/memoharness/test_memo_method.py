@@ -35,6 +35,7 @@ def test_invariant_2_the_selected_harness_is_the_one_that_earned_the_best_score(
     [(state, _)] = learned
     assert state.harness == Harness(playbook="Take 9 steps.", snap=True)
     assert scores(trial) == [0, 100] and trial.notes[1]["search"]["selected"] == 3
+    assert 'restore round 3, the best so far:\nplaybook = "Take 9 steps."\n' in cast.prompts["edit"][-1]
     assert "Take 9 steps." in trial.notes[1]["harness"]["context"]
     assert state.bank.archive[-1].harness == Harness(playbook="Take 0 steps.", snap=True, retrieved=1)
     assert decisions(trial) == [
@@ -197,10 +198,12 @@ def test_invariant_7_an_unusable_patch_changes_nothing_and_is_counted(lab, learn
     trial = lab.trial(*ONE_STAGE, "memoharness.frozen=output", compute=Cast(edit=reply, adapt=reply))
     assert {candidate.harness for candidate in learned[0][0].bank.archive} == {Harness()}
     assert scores(trial) == [0, 0] and lab.computed["practise"] == 3
-    assert trial.notes[1]["replies"]["controller"] == {"asked": 4, "unusable": 4}
+    assert trial.notes[1]["replies"]["controller"] == {"asked": 4, "unusable": 4}  # two edits, two adaptations
+    assert trial.notes[1]["adaptation"]["scienceworld"] == {"cases": 2, "adapted": 0, "unusable": 2, "changed": {}}
     assert any("tokens alone" in remark for remark in trial.notes[1]["remarks"])
 
 
+@pytest.mark.slow
 def test_an_unusable_adaptation_leaves_the_selected_harness_and_reaches_the_summary(lab):
     printed = lab.command("run", *SMALL, compute=Cast(edit=by_round(HALF, WIN), adapt="?"))
     arm = lab.summary["arms"]["memoharness"]
