@@ -14,6 +14,7 @@ from hamo.sweep.file import shipped
 from hamo.sweep.rates import parameters
 from hamo.sweep.study import expand_study
 from tests.scripted import hamo
+from tests.sweep.test_shipped import ARMS
 
 
 def plan(lab, *overrides):
@@ -37,8 +38,8 @@ def test_the_papers_studies_are_planned_without_ray_weights_data_or_java(tmp_pat
 def test_every_shipped_sweep_has_a_plan_and_the_papers_declare_claims(name, tmp_path):
     assert "Estimate: " in hamo("plan", name, "--out", tmp_path)
     study = expand_study(name)
-    assert study.settings.paper == (name not in ("domains", "quick", "smoke"))
-    assert study.claims or not study.settings.paper
+    assert study.settings.paper == (name in ARMS)
+    assert study.claims or name in ("domains", "smoke")
 
 
 @pytest.mark.parametrize(
