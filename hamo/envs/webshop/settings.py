@@ -1,6 +1,6 @@
 """WebShop's section of the sweep file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from hamo.core.errors import InputError
@@ -120,7 +120,7 @@ class WebShopSettings:
         return tuple(sorted({goal.task.kind for goal in self.environment().shop().goals}))
 
     def only(self, kinds: tuple[str, ...]) -> "Categories":
-        return Categories(**vars(self) | {"tasks": kinds})
+        return replace(Categories(**vars(self)), tasks=kinds)
 
     def briefing(self) -> tuple[str, tuple[str, ...]]:
         return self.rules, self.actions
