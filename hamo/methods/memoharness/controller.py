@@ -1,6 +1,7 @@
 """A question to the controller, whose answer is a checked patch. No generated code is run."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from hamo.methods.memoharness.briefs import Evidence, brief
 from hamo.methods.memoharness.harness import ANALYSIS, Harness, menu, patch_shape, spell
@@ -42,8 +43,14 @@ async def propose(
         patch_shape(settings.frozen, duty.fewest, duty.most),
         seed,
         settings.temperature,
-        sound=lambda patch: len({change.setting for change in patch.changes}) == len(patch.changes),
+        sound=_consistent,
     )
     if patch is None:
         return None
     return Proposal(replace(harness, **{change.setting: change.value for change in patch.changes}), patch.analysis)
+
+
+def _consistent(patch: Any) -> bool:
+    """A change may be repeated, but a setting cannot have two values."""
+    values = {change.setting: change.value for change in patch.changes}
+    return all(values[change.setting] == change.value for change in patch.changes)

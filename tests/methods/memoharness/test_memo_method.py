@@ -203,6 +203,13 @@ def test_invariant_7_an_unusable_patch_changes_nothing_and_is_counted(lab, learn
     assert any("tokens alone" in remark for remark in trial.notes[1]["remarks"])
 
 
+def test_a_change_that_is_only_repeated_counts_once(lab):
+    twice = json.loads(WIN)
+    twice["changes"] *= 2
+    trial = lab.trial(*ONE_STAGE, "memoharness.rounds=2", compute=Cast(edit=json.dumps(twice)))
+    assert decisions(trial) == [("context", True, "in the selected harness")]
+
+
 @pytest.mark.slow
 def test_an_unusable_adaptation_leaves_the_selected_harness_and_reaches_the_summary(lab):
     printed = lab.command("run", *SMALL, compute=Cast(edit=by_round(HALF, WIN), adapt="?"))
