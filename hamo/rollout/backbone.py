@@ -47,6 +47,7 @@ def _keep_memory() -> None:
 def load_backbone(backbone: Backbone, device: str | None = None) -> Any:
     """The frozen model, by default on this process's GPU if it has one."""
     _keep_memory()
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for every new length, and lengths rarely repeat
     model = AutoModelForCausalLM.from_pretrained(
         backbone.checkpoint.path,
         dtype=getattr(torch, backbone.precision),
