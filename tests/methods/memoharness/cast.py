@@ -8,14 +8,19 @@ import numpy as np
 from hamo.core.records import Ending, Episode, Move, Outcome, Reply, Scores, Task, Turn, Usage
 from hamo.methods.memoharness.bank import Bank, Candidate, Case
 from hamo.methods.memoharness.harness import Harness
+from tests.scripted import VARIATIONS
 from tests.staged import OnLocation, Staged
 
 SMALL = ("method=memoharness", "memoharness={rounds: 3, cases: 3}", "data.eval_per_task=1", "eval.ceiling=false")
+ONE_STAGE = (*SMALL, "parts=1")
 VERBS = ("go", "look")
 
 
 def patch(**changes):
     return json.dumps({"analysis": "Because.", "changes": [{"setting": s, "value": v} for s, v in changes.items()]})
+
+
+WIN, HALF, IDLE = (patch(playbook=f"Take {steps} steps.") for steps in (9, 1, 0))  # for `obeying`
 
 
 def findings(*groups, text="Cause"):
@@ -58,6 +63,10 @@ class CastOnLocation(Cast, OnLocation):
 
 def scores(trial, domain="scienceworld"):
     return [each.score("best") for each in trial.evaluations if each.domain == domain]
+
+
+def trained_on(rollouts):
+    return {r.task for r in rollouts if int(r.task.id.rpartition("/")[2]) in VARIATIONS["train"]}
 
 
 def turn(action, observation=None, valid=True, cut_off=False, unusable=0):
