@@ -126,6 +126,12 @@ class Rehearsal:
 
     async def _examples(self) -> tuple[Segment, list[Segment]]:
         """The longest, and enough others for the updates."""
+        if not METHODS[self._settings.method].imitates(self._settings):
+            # It trains on its own episodes, of which there are none yet. This one is as long as they can be.
+            length = min(self._settings.train.max_tokens, self._served.context)
+            tokens = generator("rehearsal").choices(range(100), k=length)
+            own = Segment(tuple(tokens), tuple(at % 4 == 3 for at in range(length)))
+            return own, [own]
         steps = Steps(self._runner, self._settings, self._trial.models, self._trial.seed, 1)
         stages = await list_stages(self._runner, self._settings, self._trial.seed)
         experts = await asyncio.gather(*(steps.experts(stage.domain, stage.tasks) for stage in stages))

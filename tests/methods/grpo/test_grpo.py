@@ -1,5 +1,6 @@
 """A stage of GRPO with a scripted model, on a real store."""
 
+import asyncio
 import json
 from statistics import fmean, stdev
 
@@ -7,16 +8,22 @@ import pytest
 
 from hamo.core.errors import InfrastructureError, InputError
 from hamo.core.keys import fingerprint
+from hamo.core.records import Served
 from hamo.methods.grpo import OutcomeCoach
 from hamo.methods.reinforcement import advantages
 from hamo.rollout.renderer import load_renderer
+from hamo.runtime.resources import Hardware, ResourceSettings, Terms
 from hamo.runtime.scratch import scratch_folder
 from hamo.runtime.trainers import with_local_adapters
+from hamo.steps.steps import Models
 from hamo.store.places import listing
 from hamo.sweep import upkeep
+from hamo.sweep.rehearsal import Rehearsal
+from hamo.sweep.trial import Trial
+from hamo.training.examples import fit
 from hamo.training.settings import TrainLog
 from hamo.training.tokens import expand
-from tests.scripted import Lab, ScriptedCompute, hamo
+from tests.scripted import Lab, ScriptedCompute, hamo, load_study
 from tests.staged import Staged
 
 SMALL = "method=grpo", "parts=1", "data.eval_per_task=1", "eval.ceiling=false"
@@ -222,3 +229,11 @@ def test_the_plan_counts_the_episodes_and_finds_them_stored_after_a_run(lab):
     assert plan("grpo.updates=4")["work"]["episodes"] - plan()["work"]["episodes"] == 2 * 4
     lab.answer(*SMALL)
     assert plan()["work"] == {} != plan("grpo.kl=0")["work"]
+
+
+def test_the_doctors_rehearsal_asks_for_no_expert(lab, qwen):
+    [arm] = load_study(str(lab.sweep), [*SMALL, "train.max_tokens=100"]).arms
+    trial = Trial(arm, 0, Models(Served(qwen, "transformers", 4096)), None, ())
+    rehearsal = Rehearsal(trial, lab.store, Terms(Hardware(0, 1, 1), ResourceSettings(), None, print), print)
+    longest, _ = asyncio.run(rehearsal._examples())
+    assert len(longest.tokens) == 100 and fit(longest, 100) == longest
