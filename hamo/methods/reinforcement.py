@@ -24,6 +24,7 @@ from hamo.training.settings import Play, Reinforcement, TrainLog
 T = TypeVar("T")
 
 EPSILON = 1e-6
+ALL_TIED = "GRPO learned nothing in a stage, since the episodes of every group earned the same reward."
 
 
 class Coach(Protocol):
@@ -74,8 +75,8 @@ async def reinforce(steps: Steps, stage: Stage, adapter: Adapter | None, coach: 
         await coach.review([opening for opening in openings for _ in range(grpo.group)], episodes, update)
     adapter = await policy.keep()
     notes["adapter"] = adapter and adapter.digest
-    if remarks := list(_remarks(bool(policy.working), counts["shortened"] + counts["skipped"])):
-        steps.notes.setdefault("remarks", []).extend(remarks)
+    if not policy.working:
+        steps.notes.setdefault("remarks", []).append(ALL_TIED)
     return adapter
 
 
@@ -96,13 +97,6 @@ def forecast_reinforcement(work: Forecast, *inputs: object) -> None:
     passes = grpo.epochs + (grpo.kl > 0) + (grpo.epochs > 1 or train.batch_size < episodes)
     tokens = passes * (played["tokens_encoded"] + played["tokens_generated"])
     work.jobs[-1] = replace(work.jobs[-1], cost={**work.jobs[-1].cost, "tokens_trained": tokens})
-
-
-def _remarks(trained: bool, too_long: int) -> Iterator[str]:
-    if not trained:
-        yield "GRPO learned nothing in a stage, since the episodes of every group earned the same reward."
-    if too_long:
-        yield "GRPO did not train on some replies, which came beyond train.max_tokens."
 
 
 def _shuffled(tasks: Sequence[Task], seed: int) -> Iterator[Task]:
