@@ -1,8 +1,9 @@
-"""Roles played by a real `vllm serve` on loopback, with SmolLM2-135M-Instruct and a key."""
+"""Roles played by vLLM's real OpenAI server on loopback, with SmolLM2-135M-Instruct and a key."""
 
 import os
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -14,10 +15,12 @@ from hamo.core.records import Decoding, Message
 from hamo.rollout.renderer import load_renderer
 from hamo.rollout.shapes import read_json, schema_of
 from tests.endpoints import ROLES, SECRET, Connected, ask, costs, holding
-from tests.nodes import PROGRAMS, free_port, wait_for
+from tests.nodes import free_port, wait_for
 from tests.roles.panel import ADVISERS, PANEL, Vote
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("panel")]
+# What `vllm serve` runs. The command itself fails in the CPU build, whose package has another name.
+SERVER = "vllm.entrypoints.launchers.api_server.entry"
 CONTEXT = 1024
 SHORT = ("roles.max_tokens=24", "eval.max_tokens=6", "eval.max_turns=2")
 
@@ -36,7 +39,7 @@ def vllm(smollm, tmp_path_factory):
         **{"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
     }
     with log.open("w") as stream:
-        command = [PROGRAMS / "vllm", "serve", smollm.checkpoint.path, *options]
+        command = [sys.executable, "-m", SERVER, f"--model={smollm.checkpoint.path}", *options]
         process = subprocess.Popen(command, env=environment, stdout=stream, stderr=stream, process_group=0)
 
     def healthy():
