@@ -69,9 +69,11 @@ def test_it_keeps_to_a_schema_and_a_seed_and_counts_as_the_tokenizer_does(vllm, 
     assert read_json(vote.text, Vote) and not vote.cut_off and not compute.switchboard.remarks
 
 
-@pytest.mark.parametrize(("words", "reply"), [(2 * CONTEXT, 4), (CONTEXT - 50, 100), (100 * CONTEXT, 4)])
-def test_it_says_when_a_prompt_is_too_long(vllm, words, reply):
-    assert isinstance(ask(vllm, Decoding(0, reply), text=" word" * words), PromptTooLong)
+@pytest.mark.parametrize("beyond", [0, 1, 100 * CONTEXT])
+def test_it_says_when_a_prompt_is_too_long(vllm, smollm, beyond):
+    room = CONTEXT - len(load_renderer(smollm.checkpoint.path).prompt([Message("user", "")]))
+    answer = ask(vllm, Decoding(0, 4), text=" ".join(["word"] * (room + beyond)))
+    assert isinstance(answer, PromptTooLong), answer
 
 
 def test_it_plays_every_role(lab, vllm):

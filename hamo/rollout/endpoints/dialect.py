@@ -16,7 +16,8 @@ SCHEMA = "response_format"
 CHARS_PER_TOKEN = 4
 IN_PROMPT = "\n\nReply with one JSON object that fits this schema, and nothing else:\n"
 TOO_LONG = re.compile(
-    r"context[ _](length|window|size)|maximum (model|prompt) length|(prompt|input) is too long|input token count",
+    r"context[ _](length|window|size)|maximum (model|prompt) length|(prompt|input) is too long|input token count"
+    r"|max_model_len|max_tokens must be at least 1",  # vLLM lowers the limit to the room that the prompt leaves
     re.IGNORECASE,
 )
 # A sampling parameter goes only if the server lacks it, and not because its value is out of range.
