@@ -60,7 +60,7 @@ class Editor:
     def apply(self, edits: Edits) -> Bank:
         """Deletions come first, since they make room."""
         own = task_type(self._environment, self._kind)
-        for id in edits.delete:
+        for id in _named(edits.delete):
             self._delete(id)
         for skill in edits.skills:
             category = GENERAL if skill.general else own
@@ -87,10 +87,8 @@ class Editor:
 
     def _write(self, lesson: Lesson, replaces: Sequence[str]) -> None:
         """An addition, an update or a merge, by how many it replaces. A merge is general if any of those is."""
-        ids, peers = (
-            list(dict.fromkeys(replaces)),
-            {i: e for i, e in self._visible.items() if _part(e) == _part(lesson)},
-        )
+        ids = _named(replaces)
+        peers = {id: each for id, each in self._visible.items() if _part(each) == _part(lesson)}
         proposal = f"{'Replace ' + ', '.join(ids) + ' by' if ids else 'Add to ' + lesson.category}: {lesson}"
         if refusal := self._refusal(lesson, ids, peers):
             self._journal.decided(_part(lesson), proposal, False, refusal)
@@ -127,6 +125,11 @@ class Editor:
         self._journal.decided("search priors", f"Add {thing}: {place}", not reason, reason or "added")
         if not reason:
             self.bank = self.bank.with_priors(self._environment, [(thing, place)])
+
+
+def _named(ids: Sequence[str]) -> list[str]:
+    """Models write an empty id for none."""
+    return list(dict.fromkeys(id.strip() for id in ids if id.strip()))
 
 
 def _lesson(category: str, *texts: str) -> Lesson:

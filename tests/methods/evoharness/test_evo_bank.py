@@ -90,6 +90,10 @@ def test_an_entry_recalled_three_times_survives_a_delete_request():
     assert [lesson.id for lesson in bank.lessons] == ["s1", "m3", "s4"]
 
 
+def test_a_blank_id_stands_for_none():
+    assert edited(BANK, skills=[skill("New", replaces=[""])], delete=[" "])[1] == ["added"]
+
+
 def test_a_merge_sums_uses_and_stays_general():
     bank, reasons = edited(BANK.used(["s1", "s1", "s2"]), skills=[skill("Use the stove", replaces=["s1", "s2", "s1"])])
     assert reasons == ["merged"] and len(bank.lessons) == 3
