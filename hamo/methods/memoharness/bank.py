@@ -148,7 +148,7 @@ class Bank:
             tokens=episode.usage.total,
             diagnosis=diagnosis,
             last_turns=last,
-            solution=_solution(steps, "Action" if verbs else "Answer") if diagnosis.success else "",
+            solution=_solution(steps, verbs) if diagnosis.success else "",
         )
 
     def with_round(self, entries: Sequence[Entry], candidate: Candidate) -> "Bank":
@@ -203,13 +203,14 @@ class Neighbours:
             yield from islice(filter(wanted, reversed(history)), 1)
 
 
-def _solution(steps: Sequence[tuple[str, str]], label: str) -> str:
+def _solution(steps: Sequence[tuple[str, str]], verbs: Sequence[str]) -> str:
     """The accepted actions, with as much of their answers as fits. A very long one loses its middle.
 
-    A model may copy the label, so it must be one that the environment's parser drops.
+    A model may copy the layout. So the label is one that the parser drops, and nothing follows a single answer.
     """
+    label = "Action" if verbs else "Answer"
     actions = [f"{label}: {clip(action, 200)}" for action, _ in steps]
     room = min(200, (SOLUTION - sum(len(action) + 2 for action in actions)) // max(len(steps), 1))
-    if room >= 20:
+    if verbs and room >= 20:
         return "\n".join(f"{action}\n{clip(answer, room)}" for action, (_, answer) in zip(actions, steps, strict=True))
     return clip(" ".join(actions), SOLUTION)

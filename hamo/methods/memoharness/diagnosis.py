@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hamo.core.records import Ending, Episode
+from hamo.core.records import Ending, Episode, Turn
 from hamo.methods.memoharness.harness import clip
 from hamo.methods.memoharness.repair import is_action
 from hamo.steps.sections.memoharness import Dimension
@@ -38,10 +38,10 @@ def diagnose(episode: Episode, verbs: Sequence[str]) -> Diagnosis:
 
 
 def _faults(episode: Episode, verbs: Sequence[str]) -> Iterator[tuple[Dimension, str]]:
-    moves, turns = [turn.move for turn in episode.turns], len(episode.turns)
+    turns = len(episode.turns)
     answered = [(turn.move.action or "", turn.outcome) for turn in episode.turns if turn.outcome]
-    cut = sum(move.reply.cut_off for move in moves)
-    unparsable = sum(move.unusable > 0 or not is_action(move.action or "", verbs) for move in moves)
+    cut = sum(turn.move.reply.cut_off for turn in episode.turns)
+    unparsable = sum(turn.move.unusable > 0 or not _held_action(turn, verbs) for turn in episode.turns)
     rejected = sum(not outcome.valid for _, outcome in answered)
     if cut > CUT_OFF * turns:
         yield "generation", f"{cut} of {turns} replies were cut off"
@@ -58,3 +58,8 @@ def _faults(episode: Episode, verbs: Sequence[str]) -> Iterator[tuple[Dimension,
         yield "context", f'its own choice "{clip(answered[-1][0], 50)}" ended the task'
     elif episode.ending is Ending.CONTEXT_LIMIT:
         yield "context", "the prompt outgrew the model's context"
+
+
+def _held_action(turn: Turn, verbs: Sequence[str]) -> bool:
+    """A simulator may accept more verbs than its rules list, such as ScienceWorld's `examine`."""
+    return is_action(turn.move.action or "", verbs) or bool(turn.outcome and turn.outcome.valid)

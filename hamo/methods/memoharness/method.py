@@ -12,7 +12,7 @@ from hamo.methods.memoharness.briefs import LEAST_ROOM, pattern_text
 from hamo.methods.memoharness.cases import Outfitter, cases_of
 from hamo.methods.memoharness.harness import DIMENSIONS, Harness
 from hamo.methods.memoharness.search import Search, sample_sizes
-from hamo.methods.memoharness.selection import affordable, record_fates, select
+from hamo.methods.memoharness.selection import affordable, merit, record_fates, select
 from hamo.methods.method import Role
 from hamo.methods.prompting import chat_agent
 from hamo.steps.forecast import Forecast
@@ -105,8 +105,8 @@ def _take_notes(candidates: Sequence[Candidate], best: Candidate, bank: Bank, st
         "patterns": len(bank.patterns),
     }
     remarks = {
-        "In some stage no harness of MemoHarness earned any reward, so tokens alone selected one.": (
-            len(candidates) > 1 and not any(candidate.reward for candidate in candidates)
+        "In some stage no harness of MemoHarness scored above zero, so tokens alone selected one.": (
+            len(candidates) > 1 and not any(merit(candidate, settings) for candidate in candidates)
         ),
         "In some stage every harness was over memoharness.token_limit, so the cheapest was selected.": (
             not affordable(best, settings)

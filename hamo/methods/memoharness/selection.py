@@ -15,7 +15,7 @@ def select(candidates: Sequence[Candidate], settings: MemoHarnessSettings) -> Ca
     """The best within the token limit, then the cheapest, then the earliest. If none is within it, the cheapest."""
     if not (feasible := [candidate for candidate in candidates if affordable(candidate, settings)]):
         return min(candidates, key=lambda candidate: candidate.tokens)
-    return max(feasible, key=lambda candidate: (_merit(candidate, settings), -candidate.tokens))
+    return max(feasible, key=lambda candidate: (merit(candidate, settings), -candidate.tokens))
 
 
 def affordable(candidate: Candidate, settings: MemoHarnessSettings) -> bool:
@@ -47,12 +47,12 @@ def record_fates(
                 reason = "replaced by a later change"
             elif not affordable(after, settings):
                 reason = "over the token limit"
-            elif _merit(after, settings) < _merit(best, settings):
+            elif merit(after, settings) < merit(best, settings):
                 reason = "an earlier harness scored higher"
             else:
                 reason = "an earlier harness was as good and no dearer"
             record({name: value}, kept, f"{reason}: {details}", journal)
 
 
-def _merit(candidate: Candidate, settings: MemoHarnessSettings) -> float:
+def merit(candidate: Candidate, settings: MemoHarnessSettings) -> float:
     return candidate.reward if settings.rank == "reward" else candidate.successes

@@ -22,7 +22,7 @@ def among_ten(*turns):
     ("make", "tolerated", "dimension"),
     [
         (lambda n: turn(f"look {n}", cut_off=True), 2, "generation"),
-        (lambda n: turn(f"hello {n}"), 2, "output"),
+        (lambda n: turn(f"hello {n}", valid=False), 2, "output"),
         (lambda n: turn(f"look {n}", unusable=1), 2, "output"),
         (lambda n: turn(f"look {n}", valid=False), 3, "tools"),
         (lambda n: turn("look"), 2, "memory"),
@@ -99,6 +99,15 @@ def test_a_demonstration_is_bounded_and_leaves_out_rejected_actions(length):
     entry = Bank().entry(case("a"), Candidate(1, 1, Harness(), 1, 1, 0), won, "best", VERBS)
     assert len(entry.solution) <= SOLUTION and "hello" not in entry.solution
     assert "Action: go 0" in entry.solution and f"Action: go {length - 1}" in entry.solution
+
+
+def test_nothing_follows_a_demonstrated_answer_since_a_second_line_would_be_wrong():
+    won = episode(100, turn("Paris", "Correct."))
+    assert Bank().entry(case("a"), Candidate(1, 1, Harness(), 1, 1, 0), won, "best", ()).solution == "Answer: Paris"
+
+
+def test_an_action_that_the_simulator_accepts_is_one_even_if_the_rules_do_not_list_it():
+    assert diagnose(episode(0, *(turn(f"examine pot {n}") for n in range(5))), VERBS).dimension == "orchestration"
 
 
 def test_a_frozen_dimension_is_neither_offered_nor_accepted():
