@@ -1,6 +1,5 @@
 """What a harness learned in a stage, for the report. It is kept among the stage's notes."""
 
-import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from hamo.core.records import Episode
 
 LONGEST = 2000  # characters of a proposal
+CUT = " [...]"
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Journal:
 
     def decided(self, part: str, proposal: str, kept: bool, reason: str) -> None:
         """A proposed change to a part of the harness, and why it was kept or rejected."""
-        shown = proposal if len(proposal) <= LONGEST else textwrap.shorten(proposal, LONGEST)
+        shown = proposal if len(proposal) <= LONGEST else proposal[: LONGEST - len(CUT)] + CUT
         self.notes.setdefault("decisions", []).append({"part": part, "proposal": shown, "kept": kept, "reason": reason})
 
     def holds(self, parts: Mapping[str, str]) -> None:
