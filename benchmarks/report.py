@@ -16,7 +16,7 @@ from itertools import permutations
 from pathlib import Path
 
 from hamo.analysis.archive import Archive, ArmRecord, StudyRecord
-from hamo.analysis.results import Arm, Evaluation, TrialResult, show
+from hamo.analysis.results import Arm, Evaluation, Spending, TrialResult, show
 from hamo.core.records import Ending, Episode, Move, Opening, Outcome, Reply, Scores, Task, Turn, Usage
 from hamo.memory.replay import ReplaySettings
 from hamo.steps.settings import Settings
@@ -73,7 +73,9 @@ def make_study(folder, arms=40, seeds=5, tasks=417, turns=20):
             evaluations = [evaluation(arm, stage, domain, luck) for stage in range(4) for domain in DOMAINS]
             costs = {f"{n:016}": {"tokens_encoded": 900, "tokens_generated": 120} for n in range(15 * tasks)}
             costs[f"{rng.getrandbits(64):016x}"] = {"tokens_trained": int(3e6 * (1 + arm.settings.replay.ratio))}
-            archive.save_trial(record, TrialResult(arm, seed, evaluations, learned=3, complete=True), costs, costs)
+            spending = Spending({"tokens_trained": 10**6}, {"tokens_encoded": 900 * tasks})
+            result = TrialResult(arm, seed, evaluations, learned=3, complete=True, spending=spending)
+            archive.save_trial(record, result, costs, costs)
     provenance = {"started": "never", "rates": "made up", "costs": {}, "hardware": {}, "models": {}, "versions": {}}
     provenance["study"] = {"wandb": {}}
     study = StudyRecord(folder.name, "hamo", tuple(range(seeds)), tuple(records), (), 3.0, False, (), provenance)

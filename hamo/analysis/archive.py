@@ -18,7 +18,7 @@ from platformdirs import user_cache_path
 
 from hamo.analysis.claims import Claim
 from hamo.analysis.episodes import EPISODE, conduct, episode_table
-from hamo.analysis.results import Failure, TrialResult, show
+from hamo.analysis.results import Failure, Spending, TrialResult, show
 from hamo.core.errors import InputError, StoreError
 from hamo.core.keys import fingerprint
 from hamo.steps.recorded import Report
@@ -102,6 +102,7 @@ class TrialRecord:
     ceilings: dict[str, float] = field(default_factory=dict)
     recordings: dict[str, Report] = field(default_factory=dict)
     learned: int = 0
+    spending: Spending | None = None
     digest: str = ""  # of all that the file holds
 
 
@@ -168,7 +169,7 @@ class Archive:
         """`steps` are the keys of all that the trial has used, and so stand for its results."""
         file, rule = self.file(arm, trial.seed), trial.arm.settings.eval.score
         places = [(evaluation.stage, evaluation.domain) for evaluation in trial.evaluations]
-        state = trial.complete, trial.failure, trial.learned, trial.notes, trial.recordings
+        state = trial.complete, trial.failure, trial.learned, trial.notes, trial.recordings, trial.spending
         digest = fingerprint(sorted(steps), places, state)
         earlier, kept = self._readable(arm, trial.seed), set[str]()
         if earlier and earlier.record.digest == digest:
@@ -192,6 +193,7 @@ class Archive:
                 ceilings=trial.ceilings,
                 recordings=trial.recordings,
                 learned=trial.learned,
+                spending=trial.spending,
                 digest=digest,
             )
             ledger = json.dumps({key[:LEDGER_KEY]: cost for key, cost in costs.items()})

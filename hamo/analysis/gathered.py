@@ -11,11 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hamo.analysis.archive import Archive, ArmRecord, Costs, Scored, TrialFile, TrialRecord
+from hamo.analysis.archive import Archive, ArmRecord, Scored, TrialFile, TrialRecord
 from hamo.analysis.changes import altered
+from hamo.analysis.results import Spending
 from hamo.analysis.scores import ArmScores, Scores
 from hamo.analysis.statistics import Floats
 from hamo.core.records import Ending
+from hamo.steps.builtin import ENDPOINT_TOKENS
 
 ENDINGS = [str(ending) for ending in Ending]
 TOKENS = ("tokens_trained", "tokens_encoded", "tokens_generated")
@@ -48,24 +50,27 @@ class Cost:
 
 
 class Spent(NamedTuple):
-    """The tokens of one trial, as if it had run alone."""
+    """The tokens behind one trial's final score: by purpose, and then the same by kind."""
 
+    learning: int
+    final_test: int
     trained: int
     encoded: int
     generated: int
     endpoint: int
 
     @classmethod
-    def of(cls, costs: Costs) -> "Spent":
-        counts: Counter[str] = Counter()
-        for cost in costs.values():
-            counts.update(cost)
-        local = (counts[name] for name in TOKENS)
-        return cls._make([*local, counts["endpoint_tokens_in"] + counts["endpoint_tokens_out"]])
+    def of(cls, spending: Spending) -> "Spent":
+        kinds = [*((name,) for name in TOKENS), ENDPOINT_TOKENS]
+        learning, test = (
+            [sum(cost.get(name, 0) for name in kind) for kind in kinds]
+            for cost in (spending.learning, spending.final_test)
+        )
+        return cls._make([sum(learning), sum(test), *map(sum, zip(learning, test, strict=True))])
 
     @property
     def total(self) -> int:
-        return sum(self)
+        return self.learning + self.final_test
 
 
 class Gathered:
@@ -87,8 +92,8 @@ class Gathered:
                 self._read_plays(file)
                 steps |= (costs := file.costs())
                 used[arm.name].update(costs)
-                if file.record.complete:
-                    self.spent[arm.name][seed] = Spent.of(costs)
+                if spending := file.record.spending:
+                    self.spent[arm.name][seed] = Spent.of(spending)
         users = Counter(key for keys in used.values() for key in keys)
         self.total_cost = _total(steps, dict.fromkeys(steps, 1))
         self.costs = {

@@ -47,6 +47,14 @@ class Failure:
     traceback: str | None = None
 
 
+@dataclass(frozen=True)
+class Spending:
+    """What a complete trial's final score cost. Earlier tests only measure, and a changing agent needs more of them."""
+
+    learning: dict[str, int]
+    final_test: dict[str, int]
+
+
 @dataclass
 class TrialResult:
     """An evaluation is whole or absent. If the trial is `complete`, none is absent."""
@@ -60,6 +68,7 @@ class TrialResult:
     recordings: dict[str, Report] = field(default_factory=dict)  # by domain
     learned: int = 0  # stages
     complete: bool = False
+    spending: Spending | None = None
 
 
 def noted_series(notes: Mapping[int, Mapping[str, Any]], topic: str, name: str) -> list[float]:

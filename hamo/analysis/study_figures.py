@@ -22,7 +22,7 @@ def study_figures(study: Gathered, arms: Sequence[ArmScores]) -> Iterator[tuple[
         caption = "GRPO's mean reward in each update, through all stages. Lines are seeds."
         yield "rewards", caption, _rewards(study, reinforced[:MOST_PANELS])
     if len(finished := [arm for arm in arms if study.spent[arm.name]]) > 1:
-        caption = "Final scores against all tokens of a trial. Dots are seeds; bars are 95% intervals."
+        caption = "Final scores against the tokens of learning and the final test. Dots are seeds; bars, 95% intervals."
         yield "tokens", caption, _tokens(study, finished)
     yield "cost", "Estimated device time of the finished steps of all seeds.", _cost(study, names)
     yield "conduct", "From stage 1, since nothing has been learned at stage 0.", _conduct(study, names)

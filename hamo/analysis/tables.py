@@ -191,11 +191,10 @@ def _learned(study: Gathered) -> Table:
             noted = [trial.notes[stage] for trial in study.trials[name] if trial.learned >= stage]
             if noted := [notes for notes in noted if "harness" in notes]:
                 verdicts = Counter(each["kept"] for notes in noted for each in notes.get("decisions", ()))
-                size = fmean(sum(map(len, notes["harness"].values())) for notes in noted)
                 means = (say.number(verdicts[kept] / len(noted)) for kept in (True, False))
-                rows.append([name, f"{stage} {taught}", str(len(noted)), *means, f"{size:,.0f}"])
-    caption = "Proposals to change each harness, and the characters that it then holds. Means over seeds."
-    return Table("learned", caption, ["arm", "stage", "seeds", "kept", "rejected", "characters"], rows, labels=2)
+                rows.append([name, f"{stage} {taught}", str(len(noted)), *means])
+    caption = "Proposals to change each harness, as means over seeds. Their size differs from method to method."
+    return Table("learned", caption, ["arm", "stage", "seeds", "kept", "rejected"], rows, labels=2)
 
 
 def _decisions(study: Gathered) -> Table:
@@ -214,7 +213,8 @@ def _replies(study: Gathered) -> Table:
         for role, own in replies(trials).items()
     ]
     caption = (
-        "Replies of all seeds, outside test episodes. An unusable one is malformed or unsound, and changes nothing."
+        "Replies of all seeds, outside test episodes. An unusable one is malformed or unsound, and changes nothing. "
+        "For the agent and the teacher it counts turns, and leaves out actions that only the environment rejected."
     )
     return Table("replies", caption, ["arm", "role", "asked", "unusable", "share"], rows, labels=2)
 
@@ -226,12 +226,15 @@ def _tokens(answer: Answer, study: Gathered) -> Table:
             final = answer.scores.arms[name].metrics["final"][[answer.scores.seeds.index(seed) for seed in spent]]
             means = [fmean(column) for column in zip(*spent.values(), strict=True)]
             score = say.estimated(Estimate.of(final), len(answer.scores.seeds))
-            rows.append([name, score, *(f"{amount:,.0f}" for amount in (sum(means), *means))])
+            total = fmean(each.total for each in spent.values())
+            rows.append([name, score, *(f"{amount:,.0f}" for amount in (total, *means))])
     caption = (
-        "Mean tokens of a finished trial, as if it had run alone: its learning, its roles and its evaluations. "
-        "An agent that has not changed is not evaluated again. Cached prompt tokens are free, except at an endpoint."
+        "Mean tokens that a finished trial spent on learning and on its final test, with its roles and its shared "
+        "steps in full. The last four columns split them by kind. Tests at earlier stages only measure, and are left "
+        "out. Prompt tokens that an engine had cached are free, but an endpoint's all count."
     )
-    return Table("tokens", caption, ["arm", "final", "all tokens", *Spent._fields], rows)
+    parts = (name.replace("_", " ") for name in Spent._fields)
+    return Table("tokens", caption, ["arm", "final", "all tokens", *parts], rows)
 
 
 def device_seconds(arm: ArmRecord, cost: Mapping[str, float]) -> float:

@@ -1,7 +1,9 @@
 """Gets the outputs of steps: from the store if they are there, else from the study's one executor."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import copy
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from hamo.core.errors import HamoError, StorageOutage
@@ -60,6 +62,7 @@ class Runner:
         self._provider = provider
         self._outputs: dict[str, Any] = {}
         self._bulky: dict[str, Any] = {}
+        self._noted: set[str] = set()
         self.used: dict[str, str] = {}  # key -> kind
         self.costs: dict[str, Mapping[str, int]] = {}  # by key
 
@@ -69,12 +72,25 @@ class Runner:
         runner._outputs = self._outputs
         return runner
 
+    def noting(self, keys: set[str]) -> "Runner":
+        """The same runner, which also adds to `keys` those of the steps that it is asked for."""
+        runner = copy.copy(self)
+        runner._noted = keys
+        return runner
+
+    def cost_of(self, keys: Iterable[str]) -> dict[str, int]:
+        total: Counter[str] = Counter()
+        for key in sorted(keys):
+            total.update(self.costs.get(key, {}))
+        return dict(total)
+
     def forget(self) -> None:
         """A training that was damaged has been done again, and on a GPU its output may differ."""
         self._outputs = {}
 
     async def run(self, steps: Sequence[Step[T]]) -> list[T]:
         keys = [step.key for step in steps]
+        self._noted.update(keys)
         passing: dict[str, Any] = {}
 
         def memory(step: Step[T]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from hamo.analysis.archive import Archive, ArmRecord
-from hamo.analysis.results import Arm, Evaluation, Failure, TrialResult
+from hamo.analysis.results import Arm, Evaluation, Failure, Spending, TrialResult
 from hamo.core.errors import HamoError, headline
 from hamo.core.records import Scores, environment_of
 from hamo.methods import METHODS
@@ -49,12 +49,14 @@ async def walk(
     method = METHODS[settings.method]
     result = TrialResult(trial.arm, trial.seed)
     pending: list[asyncio.Task[None]] = []
+    learning, final_test = set[str](), set[str]()  # the keys of their steps
 
-    def steps_at(stage: int) -> Steps:
-        return Steps(runner, settings, trial.models, trial.seed, stage, result.notes.setdefault(stage, {}))
+    def steps_at(stage: int, keys: set[str] | None = None) -> Steps:
+        own = runner if keys is None else runner.noting(keys)
+        return Steps(own, settings, trial.models, trial.seed, stage, result.notes.setdefault(stage, {}))
 
     async def evaluate(state: Any, stage: int, trained: str, domain: str) -> None:
-        steps = steps_at(stage)
+        steps = steps_at(stage, final_test if stage == len(taught(settings)) else None)
         tasks = await list_tasks(runner, settings, domain, settings.eval.split)
         openings = await steps.openings(domain, tasks)
         agents = await method.agents(state, domain, openings, steps)
@@ -86,7 +88,7 @@ async def walk(
         state = method.initial()
         reach(state, 0, "")
         for number, stage in enumerate(stages, 1):
-            state = await method.learn(state, stage, steps_at(number))
+            state = await method.learn(state, stage, steps_at(number, learning))
             reach(state, number, taught(settings)[number - 1])
         if settings.eval.ceiling:
             bounded = (domain for domain in settings.stream if environment_of(domain) not in WITHOUT_CEILING)
@@ -95,6 +97,8 @@ async def walk(
     errors = [*await asyncio.gather(learn(), return_exceptions=True)]
     errors += await asyncio.gather(*pending, return_exceptions=True)
     result.complete = all(error is None for error in errors)
+    if result.complete:
+        result.spending = Spending(runner.cost_of(learning), runner.cost_of(final_test - learning))
     result.failure = next((describe(e) for e in errors if e is not None and not isinstance(e, NotStored)), None)
     return result
 
