@@ -89,7 +89,7 @@ def forecast_reinforcement(work: Forecast, *inputs: object) -> None:
     """`inputs` are what decides the coach. At most, every update trains."""
     settings, grpo = work.settings, work.settings.grpo
     episodes = grpo.tasks * grpo.group
-    work.practise(grpo.updates * episodes, grpo, settings.lora, settings.train.max_tokens, *inputs)
+    work.practise(grpo.updates * episodes, grpo, _training(settings), *inputs)
     played = work.jobs[-1].cost
     turns = max(1, min(size_of(settings, work.domain, "train").turns, settings.eval.max_turns))
     train = grpo.training(settings.train, episodes, episodes * turns)
@@ -110,7 +110,12 @@ def _lineage(steps: Steps, stage: Stage, coach: Coach) -> str:
     settings = steps.settings
     own = settings.grpo, getattr(settings, settings.method, None), settings.roles.max_tokens
     playing = settings.domain(stage.domain).environment(), coach.max_turns, _decoding(steps)
-    return fingerprint(settings.method, own, steps.models, stage.tasks, playing)
+    return fingerprint(settings.method, own, steps.models, stage.tasks, playing, _training(settings))
+
+
+def _training(settings: Settings) -> object:
+    """Two values of a limit give the same adapter, and so the same folder, until one of them is reached."""
+    return settings.lora, settings.grpo.training(settings.train, 1, 1)
 
 
 def _decoding(steps: Steps) -> Decoding:

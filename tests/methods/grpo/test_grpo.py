@@ -158,9 +158,10 @@ def test_the_store_holds_two_working_adapters_at_most_and_none_at_the_end(tmp_pa
     assert learn(lab, "grpo.updates=5")["adapter"] == digest and not lab.computed
 
 
-def test_an_arm_with_the_same_first_updates_leaves_anothers_working_adapter_alone(lab):
+@pytest.mark.parametrize("other", ["grpo.updates=4", "train.clip=50", "train.max_tokens=4000", "train.pack_tokens=999"])
+def test_an_arm_with_the_same_first_updates_leaves_anothers_working_adapter_alone(lab, other):
     lab.run(*SMALL, compute=Careful(lab.store, fatal=3))
-    learn(lab, "grpo.updates=4")
+    learn(lab, other)
     learn(lab)
     assert len(lab.compute.jobs) == 1
     learn(lab, "eval.temperature=0")
