@@ -5,19 +5,21 @@ A tensor that ends in `_R` has a value for each reply token of an update, and on
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate, count
+from itertools import accumulate, count, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from hamo.core.records import Segment
 from hamo.training.packing import Pack, pack
 from hamo.training.settings import PolicyLoss, Reinforcement
 from hamo.training.team import Team
 from hamo.training.tokens import expand
 
 ROWS = 256  # of logits at a time. With 152,000 words, each float32 copy of them takes 156 MB
+LONGEST_RUN = 128  # segments that share one opening
 LONGEST_GAP = 20.0  # in nats, beyond which a ratio of probabilities is cut before it overflows
 
 
@@ -98,10 +100,23 @@ class Lesson:
             for segment in expand(self._plays[play].tokens):
                 segments.append(segment)
                 places[id(segment)] = [next(coming) for own in segment.mask if own]
-        packs = pack(segments, lambda packed: _saves(packed) and self._fits(packed))
+        packs = [packed for run in _runs(segments) for packed in pack(run, self._fits)]
         return packs, [[at for segment in packed.examples for at in places[id(segment)]] for packed in packs]
 
 
-def _saves(packed: Pack) -> bool:
-    """A group shares its whole prompt. Another task's episode in its pack would have that computed for each member."""
-    return len(packed) <= len(Pack.of(packed.examples[:-1])) + len(Pack.of(packed.examples[-1:]))
+def _runs(segments: Sequence[Segment]) -> list[list[Segment]]:
+    """Sorted, and cut so that sharing each run's opening saves the most tokens.
+
+    One segment that parts early from the others of its run would have the rest of their opening computed for each.
+    """
+    ordered = sorted(segments, key=lambda segment: segment.tokens)
+    shared = [Pack.of(pair).shared for pair in pairwise(ordered)]
+    best = [(0, 0)]  # for the first so many segments: the tokens saved, and how many the last run has
+    for last in range(len(ordered)):
+        openings = [0, *accumulate(reversed(shared[max(last + 1 - LONGEST_RUN, 0) : last]), min)]
+        best.append(max((best[last - more][0] + more * length, more + 1) for more, length in enumerate(openings)))
+    runs, end = [], len(ordered)
+    while end:
+        runs.append(ordered[end - best[end][1] : end])
+        end -= best[end][1]
+    return runs[::-1]

@@ -171,6 +171,13 @@ def test_a_groups_prompt_is_computed_once(trainer, first, tmp_path):
     assert trained(trainer, job, tmp_path / "groups")[1].tokens == 2 * (99 + 4)
 
 
+def test_a_first_turn_does_not_keep_the_later_ones_from_sharing_what_it_recalled(trainer, first, tmp_path):
+    prompts = [(5,) * 60, *((5,) * 60 + (6,) * 40 + (turn,) for turn in range(20, 28))]
+    turns = [Segment((*prompt, 9), (False,) * len(prompt) + (True,)) for prompt in prompts]
+    job = taught(replace(first, train=ONE_STEP), plays=(Play(compress(turns), 1.0),))
+    assert trained(trainer, job, tmp_path / "turns")[1].tokens == 60 + 100 + 8
+
+
 def test_the_optimiser_goes_on_where_the_last_update_left_it(trainer, second, tmp_path):
     trained(trainer, second, tmp_path / "second")
     before, after = load_file(f"{second.parent.path}/{MOMENTS}"), load_file(tmp_path / "second" / MOMENTS)
