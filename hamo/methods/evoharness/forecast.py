@@ -5,22 +5,26 @@ from dataclasses import replace
 
 from hamo.methods.evoharness.script import MOST
 from hamo.methods.reinforcement import forecast_reinforcement
-from hamo.steps.forecast import Forecast
+from hamo.steps.forecast import FRAME, Forecast
 from hamo.steps.sizes import size_of
 
 KINDS = 12  # task types in a batch, at most
 
 # In tokens.
-RULES = 700
-WORKSPACE = 250  # what a prompt repeats of recalls and plans
+RULES = 600
+WORKSPACE = 450  # of a prompt
+CHANGED = {"inline": 25, "always_on": 130}  # how much of that is new in a turn. Engines have the rest cached
+REPACKED = 80  # a turn's share of the opening, which each of GRPO's packs computes again
 TAGS = 6
+REASONING = 40  # the scripted teacher teaches none
 QUESTION, PER_EPISODE, LONGEST_QUESTION, EDITS = 1500, 250, 10_000, 300
 
 
 def forecast_stage(work: Forecast) -> None:
     own, grpo = work.settings.evoharness, work.settings.grpo
-    size, tasks = size_of(work.settings, work.domain, "train"), min(own.tasks, work.tasks)
-    work.turn = (min(own.history, size.turns) * (size.action + 2) + WORKSPACE * bool(own.enabled), TAGS)
+    tasks, teacher = min(own.tasks, work.tasks), bool(work.settings.roles.teacher)
+    reply = TAGS + REASONING * (teacher or own.variant == "base")
+    work.turn = (_history(work) + (CHANGED[own.mode] if own.enabled else 0), reply)
     agent = own.mode, own.enabled, own.history, own.recall
     collection = agent, own.tasks, own.window, own.temperature, own.capacity, own.evidence
     if own.variant != "base":
@@ -29,8 +33,8 @@ def forecast_stage(work: Forecast) -> None:
         work.practise(tasks, collection)
         _consolidate(work, tasks, own.window, collection)
     if own.variant == "rl":
-        coaching = replace(own, meta_actions="charged")
-        forecast_reinforcement(work, coaching)
+        coaching = own.in_learning(teacher)
+        _reinforce(work, coaching)
         if own.bank_in_rl == "evolving":
             _consolidate(work, grpo.updates * grpo.tasks, grpo.tasks, coaching, each=grpo.group)
     # No question is asked for testing, but these settings tell its evaluations from those of other agents.
@@ -47,11 +51,29 @@ def _imitate(work: Forecast, tasks: float, collection: object) -> None:
     _consolidate(work, taught, own.window, teaching)
     rows = taught * (size.turns + min(MOST, size.turns) * (own.mode == "inline" and bool(own.enabled)))
     work.train({work.domain: rows}, work.experts, teaching)
-    job, batch = work.jobs[-1], settings.train.batch_size
-    row = RULES / batch + size.opening + size.observation + size.action + sum(work.turn)
-    work.jobs[-1] = replace(job, cost={**job.cost, "tokens_trained": job.cost["updates"] * min(batch, rows) * row})
+    batch = settings.train.batch_size
+    prompt = RULES / batch + size.opening + WORKSPACE * bool(own.enabled) + _history(work) + size.observation
+    _restate(work, work.jobs[-1].cost["updates"] * min(batch, rows) * (prompt + size.action + work.turn[1]))
     if held_out:
         work.practise(held_out)
+
+
+def _reinforce(work: Forecast, coaching: object) -> None:
+    forecast_reinforcement(work, coaching)
+    if (size := size_of(work.settings, work.domain, "train")).most_turns > 1:
+        turn = size.observation + 2 * FRAME + size.action + sum(work.turn)
+        _restate(work, work.jobs[-1].cost["tokens_trained"] * (1 + REPACKED / turn))
+
+
+def _history(work: Forecast) -> float:
+    """The list of actions loses its first on every turn, so all of it is encoded again."""
+    settings, size = work.settings, size_of(work.settings, work.domain, "train")
+    return min(settings.evoharness.history, settings.eval.max_turns - 1, size.most_turns - 1) * (size.action + 2)
+
+
+def _restate(work: Forecast, tokens: float) -> None:
+    """Those of the last training."""
+    work.jobs[-1] = replace(work.jobs[-1], cost={**work.jobs[-1].cost, "tokens_trained": tokens})
 
 
 def _consolidate(work: Forecast, tasks: float, batch: int, inputs: object, each: int = 1) -> None:

@@ -1,7 +1,7 @@
 """The three variants. Base only grows the bank, SFT also imitates a teacher, and RL goes on to GRPO."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hamo.core.errors import InputError
 from hamo.core.keys import generator
@@ -49,7 +49,8 @@ class EvoHarness:
         return EvoState()
 
     async def learn(self, state: EvoState, stage: Stage, steps: Steps) -> EvoState:
-        own, adapter = steps.settings.evoharness, state.adapter
+        own, adapter = steps.settings.evoharness.in_learning(bool(steps.settings.roles.teacher)), state.adapter
+        steps = replace(steps, settings=replace(steps.settings, evoharness=own))
         learner = Learner(steps, stage.domain, state.experience)
         tasks = generator(steps.seed("evoharness")).sample(stage.tasks, min(own.tasks, len(stage.tasks)))
         if own.variant == "base":

@@ -1,6 +1,6 @@
 """The `evoharness` section. Its reinforcement stage also reads `grpo`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from hamo.core.settings import setting
@@ -47,6 +47,11 @@ class EvoHarnessSettings:
     def enabled(self) -> tuple[Part, ...]:
         """In a fixed order, so that the order in a sweep file changes no key."""
         return tuple(part for part in PARTS if part in self.workspace and self.mode != "env_only")
+
+    def in_learning(self, teacher: bool) -> "EvoHarnessSettings":
+        """Without what only testing reads, so that arms which differ in that alone share their updates."""
+        free_turns = self.free_turns if teacher else None
+        return replace(self, workspace=self.enabled, meta_actions="charged", free_turns=free_turns)
 
     def allowance(self, max_turns: int) -> int:
         """Of free meta-actions, where they are free."""

@@ -66,6 +66,12 @@ def test_a_prompt_keeps_the_last_plan_and_recalls_once_and_only_the_latest_actio
     assert "- wait 2\n" in prompt and "- wait 1\n" not in prompt and OPENING.observation in prompt
 
 
+def test_what_was_obtained_stays_in_the_prefix_that_engines_cache():
+    turns = [("recall[how to boil]", None), ("commit[get the pot]", None), *((f"wait {n}", "So.") for n in range(12))]
+    [opening] = {after(agent_with(), *turns[:n]).partition("Your latest actions:")[0] for n in range(3, len(turns))}
+    assert "Use the stove" in opening and "get the pot" in opening
+
+
 @pytest.mark.parametrize("part", PARTS)
 def test_a_disabled_part_leaves_the_instructions_and_calling_it_is_invalid_and_changes_nothing(qwen, part):
     agent = agent_with(workspace=tuple(other for other in PARTS if other != part))

@@ -60,6 +60,15 @@ def test_evaluation_writes_nothing_and_a_second_walk_computes_nothing(lab, varia
     assert set(lab.computed) == {"opening", "evaluate"} and more.notes == first.notes
 
 
+def test_settings_that_change_only_testing_share_every_update(lab):
+    only = (*RL, "scienceworld.tasks=[boil]", "parts=1")
+    free = "evoharness={meta_actions: free, free_turns: 3, workspace: [experience, progress, belief]}"
+    lab.answer(*only, compute=Staged(script))
+    assert json.loads(lab.command("plan", *only, free, "--json"))["steps"]["train"]["to_run"] == 0
+    lab.trial(*only, free, compute=Staged(script))
+    assert set(lab.computed) == {"evaluate"}
+
+
 def test_free_meta_actions_apply_to_testing_alone(lab):
     lab.trial(*BASE, "evoharness.meta_actions=free", "evoharness.free_turns=3", compute=Staged(script))
     assert {(r.decoding.temperature, r.agent.free) for r in lab.compute.rollouts} == {(1, 0), (0.7, 3)}
@@ -121,6 +130,7 @@ def test_a_teacher_models_wins_are_taught_exactly_as_the_agent_would_meet_them(l
     assert_taught_as_played(qwen, lab.compute, replace(lesson, agent=replace(lesson.agent, free=0), max_turns=16))
 
 
+@pytest.mark.slow
 def test_a_teacher_that_never_wins_teaches_nothing_and_the_report_says_so(lab):
     trial = lab.trial(*SFT, "roles.teacher=backbone", compute=Staged(lambda *_: act("jump")))
     assert not lab.compute.jobs and trial.notes[1]["remarks"] == [UNTAUGHT]
@@ -156,6 +166,7 @@ def test_the_diversity_reward_anneals_in_each_stage_and_a_resume_keeps_its_place
     assert lab.computed["sample"] == 6
 
 
+@pytest.mark.slow
 def test_on_a_text_stream_it_recalls_before_its_one_answer_and_has_no_belief(lab, qwen, tmp_path):
     def pupil(prompt, request):
         if request.decoding.schema:
@@ -182,6 +193,7 @@ def test_a_context_too_small_for_the_distiller_is_refused_before_work():
         load_study("smoke", ["method=evoharness", "context=1024"])
 
 
+@pytest.mark.slow
 def test_the_plan_shares_imitation_between_sft_and_rl_as_a_run_does(lab):
     def trainings(*overrides):
         return json.loads(lab.command("plan", *RL, "parts=1", *overrides, "--json"))["steps"]["train"]["to_run"]

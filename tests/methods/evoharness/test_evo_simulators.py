@@ -35,6 +35,7 @@ def zoologist(prompt, request):
     return act(f"focus on {animal[1]}" if animal else "wait1")
 
 
+@pytest.mark.slow
 def test_a_planted_wrong_skill_is_mended_in_scienceworld(lab, monkeypatch):
     flaw = Lesson("s1", f"scienceworld/{LIFESPAN}", "Find the animals", "Search the kitchen.", "always")
     monkeypatch.setattr(EvoHarness, "initial", lambda _: EvoState(Experience(Bank((flaw,), issued=1))))
@@ -47,6 +48,7 @@ def test_a_planted_wrong_skill_is_mended_in_scienceworld(lab, monkeypatch):
     assert trial.notes[1]["harness"]["search priors: scienceworld"].endswith(": outside")
 
 
+@pytest.mark.slow
 def test_belief_follows_scienceworld(scienceworld):
     simulator = scienceworld.start()
     belief = BELIEFS["scienceworld"](simulator.reset(Task("scienceworld/boil/0", "boil")))
@@ -92,7 +94,8 @@ BELIEVED = {
 }
 
 
-@pytest.mark.parametrize("domain", [pytest.param("scienceworld", marks=pytest.mark.slow), "alfworld", "webshop"])
+@pytest.mark.slow
+@pytest.mark.parametrize("domain", ONE_TASK)
 def test_the_scripted_teachers_examples_are_what_the_agent_sees_when_it_wins_with_them(lab, qwen, sample_data, domain):
     def script(prompt, request):
         return edits(skills=[skill("Be quick", general=True)]) if request.decoding.schema else act("recall[how to]")
