@@ -12,7 +12,7 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 from hamo.core.keys import fingerprint
-from hamo.core.records import Adapter, Checkpoint, Decoding, Message, RecordedTurn, Recording, Served, Task
+from hamo.core.records import Adapter, Checkpoint, Decoding, Message, RecordedTurn, Recording, Segment, Served, Task
 from hamo.rollout.agent import ChatAgent
 from hamo.rollout.engines.transformers import TransformersEngine
 from hamo.rollout.episode import Rollout, play
@@ -23,11 +23,14 @@ from hamo.runtime.scratch import scratch_folder
 from hamo.steps import builtin
 from hamo.steps.exploration import Comparison, Explore, Prefer
 from hamo.steps.recorded import Identify, Reenact
+from hamo.steps.reinforcement import Keep, Sample, Update
+from hamo.steps.sections.grpo import GrpoSettings
 from hamo.steps.step import Step
 from hamo.store.store import Store
 from hamo.sweep.checkpoints import download
 from hamo.training.loop import Trainer
-from hamo.training.settings import LoraSettings, TrainSettings
+from hamo.training.settings import LoraSettings, Play, Reinforcement, TrainSettings
+from hamo.training.tokens import compress
 
 TASK = Task("scienceworld/find-plant/5", "find-plant")
 DIALOGUE = (Message("system", "Be brief."), Message("user", "Name a room."), Message("assistant", "go to kitchen"))
@@ -46,6 +49,9 @@ GOLDEN = {
     "prefer": (1, "9982618c9bc8", [0.6931, 0.6822, 0.674]),
     "evaluate": (1, "5123329ff0a9", "a4fe66d473b6"),
     "practise": (1, "06e7b5818352", "546bb852061c"),
+    "sample": (1, "f6942b6b63b0", "018d68815879"),
+    "update": (1, "8af8d5501fa8", [-0.5076, -0.08247, -0.06921]),
+    "keep": (1, "1faeb76c99b3", "eed497aba12a"),
 }
 
 
@@ -105,6 +111,7 @@ def steps(scienceworld, smollm, tmp_path_factory):
         builtin.Evaluate(rollouts),
         builtin.Practise(rollouts[0]),
         Explore(rollouts),
+        Sample(rollouts[0], 1, 2048),  # there is one simulator
     ]
     compute, store = InProcess(scienceworld, served), Store(tmp_path_factory.mktemp("store"))
     steps = {step.kind: step for step in made}
@@ -116,7 +123,13 @@ def steps(scienceworld, smollm, tmp_path_factory):
     steps["identify"] = Identify(scienceworld, (recording,))
     steps["reenact"] = Reenact(scienceworld, TASK, recording)
     steps["prefer"] = Prefer(backbone, parent, pairs, 0.01, LoraSettings(), replace(training, learning_rate=1e-4), 0)
-    yield steps, compute
+    plays = tuple(Play(compress([Segment((1, 2, 3, 9 + gain), (False, False, True, True))]), gain) for gain in (2, -1))
+    lesson = Reinforcement(plays, None, GrpoSettings().loss, "golden", continues=False)
+    steps["update"] = Update(backbone, None, lesson, LoraSettings(), replace(training, learning_rate=1e-4), 0)
+    (working := tmp_path_factory.mktemp("working") / "probe.json").write_text("{}")
+    working.with_name("optimiser.safetensors").write_text("moments")
+    steps["keep"] = Keep(store.keep_folder(working.parent))
+    yield steps, compute, store
     compute.world.close()
 
 
@@ -125,14 +138,14 @@ def test_every_built_in_step_has_a_golden_output(steps):
 
 
 @pytest.mark.parametrize("kind", GOLDEN)
-def test_a_step_gives_its_golden_output(steps, kind, tmp_path):
-    step, compute = steps[0][kind], steps[1]
+def test_a_step_gives_its_golden_output(steps, kind):
+    step, compute, store = steps[0][kind], *steps[1:]
     compute.engine = TransformersEngine(compute.served)  # a warm cache would change the counts of encoded tokens
-    output = asyncio.run(step.compute(compute, Store(tmp_path)))
+    output = asyncio.run(step.compute(compute, store))
     assert step.decode(step.encode(output)) == output
     if kind == "embed":
         essence = np.frombuffer(base64.b64decode(output), "<f4")[:3].tolist()
-    elif kind in ("train", "prefer"):
+    elif kind in ("train", "prefer", "update"):
         essence = list(output.log.losses)
     else:
         essence = fingerprint(output)[:12]
