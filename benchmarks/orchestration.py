@@ -35,7 +35,7 @@ class Echo:
 
     name: str = "echo"
 
-    def start(self) -> "Echo":
+    def start(self) -> Echo:
         return self
 
     def reset(self, task: Task) -> Opening:

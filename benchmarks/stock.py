@@ -28,7 +28,7 @@ class Stock:
     name: str = NAME
     calls: Counter[str] = field(default_factory=Counter)
 
-    def start(self) -> "StockSimulator":
+    def start(self) -> StockSimulator:
         return StockSimulator(self)
 
 

@@ -3,7 +3,7 @@
 #   docker build -f cluster/Dockerfile -t registry.example.com/hamo:0.1.0 .
 #
 # CUDA 13 comes with PyTorch's wheels, so a node needs only NVIDIA's container toolkit and driver 580 or newer.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # ALFWorld is built with g++, make and cmake. Triton compiles at run time, against the base image's Python headers.
 # ScienceWorld needs Java, and KubeRay's probes need wget.

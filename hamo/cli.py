@@ -29,7 +29,7 @@ with_out = click.option(
 )
 
 
-def _console(stderr: bool = False) -> "Console":
+def _console(stderr: bool = False) -> Console:
     from rich.console import Console
 
     # The stream is named now, since a run redirects both while Ray is up.

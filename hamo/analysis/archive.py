@@ -200,7 +200,7 @@ class Archive:
             footer = {"record": codec(TrialRecord).dump_json(record), "costs": ledger, "kept": " ".join(sorted(kept))}
             writer.add_key_value_metadata(footer)
 
-    def open(self, arm: ArmRecord, seed: int) -> "TrialFile":
+    def open(self, arm: ArmRecord, seed: int) -> TrialFile:
         return TrialFile(self.file(arm, seed), TrialRecord(arm.name, seed))
 
     def _study(self, name: str) -> StudyRecord:
@@ -216,7 +216,7 @@ class Archive:
         except StoreError:
             return True
 
-    def _readable(self, arm: ArmRecord, seed: int) -> "TrialFile | None":
+    def _readable(self, arm: ArmRecord, seed: int) -> TrialFile | None:
         try:
             return self.open(arm, seed)
         except StoreError:
@@ -225,7 +225,7 @@ class Archive:
     def _read(self, file: Place, kind: Any) -> Any:
         try:
             return codec(kind).validate_json(file.read_bytes())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             raise StoreError(
                 f"{file} is missing or damaged. Restore it, or delete it and run the study again."
             ) from None
@@ -242,7 +242,7 @@ class TrialFile:
             try:
                 self._file = pq.ParquetFile(stream)
                 self.record = codec(TrialRecord).validate_json(self._file.metadata.metadata[b"record"])
-            except (OSError, ValueError, KeyError):
+            except OSError, ValueError, KeyError:
                 raise StoreError(
                     f"{path} is damaged. A run with its settings rebuilds it; or delete it to do without that trial."
                 ) from None

@@ -60,7 +60,7 @@ class Spent(NamedTuple):
     endpoint: int
 
     @classmethod
-    def of(cls, spending: Spending) -> "Spent":
+    def of(cls, spending: Spending) -> Spent:
         kinds = [*((name,) for name in TOKENS), ENDPOINT_TOKENS]
         learning, test = (
             [sum(cost.get(name, 0) for name in kind) for kind in kinds]

@@ -47,13 +47,13 @@ class Estimate:
     paired: bool = True
 
     @classmethod
-    def of(cls, values: ArrayLike) -> "Estimate":
+    def of(cls, values: ArrayLike) -> Estimate:
         values = known(values)
         n, deviation = len(values), spread(values)
         return cls(n, float(values.mean()) if n else None, deviation and deviation / math.sqrt(n), n - 1)
 
     @classmethod
-    def between(cls, ours: Floats, theirs: Floats) -> "Estimate":
+    def between(cls, ours: Floats, theirs: Floats) -> Estimate:
         """The difference, paired by position. Arms of several seeds that share under two get Welch's instead."""
         pairs = cls.of(ours - theirs)
         sides = [cls.of(ours), cls.of(theirs)]
@@ -66,7 +66,7 @@ class Estimate:
         return cls.combined(n, mean, [((side.error or 0) ** 2, side.df) for side in sides], paired=False)
 
     @classmethod
-    def combined(cls, n: int, mean: float, terms: Sequence[tuple[float, float]], paired: bool = True) -> "Estimate":
+    def combined(cls, n: int, mean: float, terms: Sequence[tuple[float, float]], paired: bool = True) -> Estimate:
         """Its variance is a sum of terms, each with its degrees of freedom, pooled by Satterthwaite's rule."""
         if (variance := sum(term for term, _ in terms)) < NOISE**2:
             return cls(n, mean, paired=paired)

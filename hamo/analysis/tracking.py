@@ -44,13 +44,13 @@ class Tracker:
         self._runs: dict[str, Any] = {}
         self._sent: dict[str, int] = {}
 
-    def stream(self, arm: "ArmRecord", seed: int, losses: Sequence[float]) -> None:
+    def stream(self, arm: ArmRecord, seed: int, losses: Sequence[float]) -> None:
         """Log those of a running trial's losses that are new."""
         if losses and not self.problem:
             with self._guarded():
                 self._log(arm, seed, _loss_rows(losses))
 
-    def finish(self, arm: "ArmRecord", trial: "TrialRecord") -> None:
+    def finish(self, arm: ArmRecord, trial: TrialRecord) -> None:
         """Log a complete trial, once."""
         run_id = self._id((arm.name, trial.seed), arm.protocol)
         if not trial.complete or self.problem or (self._marker(run_id).exists() and run_id not in self._runs):
@@ -59,7 +59,7 @@ class Tracker:
             self._log(arm, trial.seed, [*_loss_rows(training_losses(trial.notes)), *_result_rows(trial)])
             self._end(run_id)
 
-    def summarise(self, tables: Mapping[str, "Table"], plots: Mapping[str, "Plot"], findings: Sequence[str]) -> None:
+    def summarise(self, tables: Mapping[str, Table], plots: Mapping[str, Plot], findings: Sequence[str]) -> None:
         run_id, state = self._id("summary", ""), fingerprint(list(tables.values()), findings).encode()
         if self.problem or ((marker := self._marker(run_id)).exists() and marker.read_bytes() == state):
             return
@@ -84,7 +84,7 @@ class Tracker:
             with suppress(Exception):
                 self._runs.popitem()[1].finish(exit_code=1)
 
-    def keep_only(self, arms: Sequence["ArmRecord"], seeds: Sequence[int]) -> None:
+    def keep_only(self, arms: Sequence[ArmRecord], seeds: Sequence[int]) -> None:
         """Remove the offline runs of trials that the study no longer has."""
         current = {self._id((arm.name, seed), arm.protocol) for arm in arms for seed in seeds}
         for run in () if self.problem else self._folder.glob("wandb/offline-run-*"):
@@ -112,7 +112,7 @@ class Tracker:
         for marker in self._folder.glob(f"wandb/logged/{run.name.rpartition('-')[2]}-*"):
             marker.unlink(missing_ok=True)
 
-    def _log(self, arm: "ArmRecord", seed: int, rows: Sequence[dict[str, Any]]) -> None:
+    def _log(self, arm: ArmRecord, seed: int, rows: Sequence[dict[str, Any]]) -> None:
         if (run_id := self._id((arm.name, seed), arm.protocol)) not in self._runs:
             # A project also holds other studies and earlier settings, which must not join this arm's mean.
             group = f"{arm.name[:80]} ({self._study[:30]} {arm.protocol[:6]})" if self._settings.project else arm.name
@@ -175,7 +175,7 @@ def _loss_rows(losses: Sequence[float]) -> list[dict[str, Any]]:
     return [{"update": update, "train/loss": loss} for update, loss in enumerate(losses, 1)]
 
 
-def _result_rows(trial: "TrialRecord") -> Iterator[dict[str, Any]]:
+def _result_rows(trial: TrialRecord) -> Iterator[dict[str, Any]]:
     rounds = (each for _, notes in sorted(trial.notes.items()) for each in notes.get("preferences", ()))
     losses = (loss for each in rounds for loss in each["losses"])
     yield from ({"dpo_update": update, "dpo/loss": loss} for update, loss in enumerate(losses, 1))

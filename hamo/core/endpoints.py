@@ -22,7 +22,7 @@ class Endpoint:
     role: str = field(metadata=UNKEYED)
 
     @classmethod
-    def of(cls, name: str, role: str) -> "Endpoint":
+    def of(cls, name: str, role: str) -> Endpoint:
         """`name` has passed `vet_model`."""
         written = _WRITTEN.fullmatch(name.strip())
         assert written

@@ -12,7 +12,7 @@ UNKEYED = {"keyed": False}
 OPTIONAL = {"optional": True}
 
 
-def _keyed(field: "dataclasses.Field[Any]", value: object) -> bool:
+def _keyed(field: dataclasses.Field[Any], value: object) -> bool:
     return field.metadata.get("keyed", True) and not ("optional" in field.metadata and value == field.default)
 
 

@@ -85,7 +85,7 @@ class EnvironmentSettings(Protocol):
     def kinds(self) -> tuple[str, ...]:
         """The task types to use."""
 
-    def only(self, kinds: tuple[str, ...]) -> "EnvironmentSettings":
+    def only(self, kinds: tuple[str, ...]) -> EnvironmentSettings:
         """The same environment, with these task types in place of its own."""
 
     def briefing(self) -> tuple[str, tuple[str, ...]]:

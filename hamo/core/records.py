@@ -224,7 +224,7 @@ class Usage:
         """Every call's prompt and reply. Unlike `encoded`, it does not depend on what else the engine has served."""
         return self.encoded + self.cached + self.generated
 
-    def plus(self, request: Request, completion: Completion) -> "Usage":
+    def plus(self, request: Request, completion: Completion) -> Usage:
         encoded = len(request.prompt) - completion.cached
         return Usage(self.encoded + encoded, self.generated + len(completion.tokens), self.cached + completion.cached)
 
@@ -265,7 +265,7 @@ class Scores:
     last_nonnegative: float
 
     @classmethod
-    def of(cls, history: list[float]) -> "Scores":
+    def of(cls, history: list[float]) -> Scores:
         """`history` starts with the opening's score."""
         earned = [score for score in history if score >= 0] or [0.0]
         return cls(best=max(earned), final=max(history[-1], 0.0), last_nonnegative=earned[-1])

@@ -1,12 +1,10 @@
 """How a component declares its settings: plain frozen dataclasses, which the sweep reader validates."""
 
 import dataclasses
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def setting(default: T, doc: str, **limits: Any) -> T:
+def setting[T](default: T, doc: str, **limits: Any) -> T:
     """A dataclass field with its one description and its limits (`ge`, `gt`, `le`, `lt`, `min_length`).
 
     A template names the placeholders that it may use in `placeholders`, and those it must use in `needs`.

@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from hamo.core.errors import InputError
-
-T = TypeVar("T")
 
 MAX_BYTES = 2**30
 
@@ -23,7 +21,7 @@ class TooMany(Exception):
 
 
 @dataclass(frozen=True)
-class Contents(Generic[T]):
+class Contents[T]:
     """A file's records, and the reasons for its bad ones, by position. Positions count `unit`s from 1."""
 
     unit: Literal["line", "record"]
@@ -31,7 +29,7 @@ class Contents(Generic[T]):
     bad: dict[int, str]
 
 
-def read_records(
+def read_records[T](
     path: Path, convert: Callable[[Any], T], is_one: Callable[[Any], bool] = lambda _: False, most: int = MAX_BYTES
 ) -> Contents[T]:
     """`convert` may raise `BadRecord`. `is_one` tells a list that is one record from a list of records.
@@ -71,7 +69,7 @@ def _rows(path: Path, is_one: Callable[[Any], bool]) -> tuple[Literal["line", "r
         first_line_whole = error.msg == "Extra data" and "\n" not in text[: error.pos].strip()
         if not first_line_whole and path.suffix.lower() not in (".jsonl", ".ndjson"):
             raise InputError(f"{path} is not JSON: {error.msg} at line {error.lineno}, column {error.colno}.") from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise InputError(f"{path} nests too deeply, or holds too long a number, to be a list of records.") from None
     return "line", ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
 

@@ -105,7 +105,7 @@ class ScienceWorldSettings:
         min_length=1,
     )
 
-    def environment(self) -> "ScienceWorld":
+    def environment(self) -> ScienceWorld:
         chosen: set[str] = set(self.simplifications)
         if "easy" in chosen and len(chosen) > 1:  # the simulator takes "easy" only on its own
             chosen = chosen - {"easy"} | set(EASY)
@@ -181,7 +181,7 @@ class ScienceWorld:
     def name(self) -> str:
         return NAME
 
-    def start(self) -> "ScienceWorldSimulator":
+    def start(self) -> ScienceWorldSimulator:
         return ScienceWorldSimulator(",".join(self.simplifications), self.lists)
 
 

@@ -53,7 +53,7 @@ def _read(path: Path) -> frozenset[Variation]:
         variations = _parse(path.read_bytes())
     except OSError as error:
         raise InputError(f"scienceworld.splits=eto cannot read {path}: {error.strerror}. {FETCH}") from None
-    except (ValueError, TypeError, AttributeError):
+    except ValueError, TypeError, AttributeError:
         variations = frozenset()
     if not variations or not all(kind in ID2TASK.values() and number >= 0 for kind, number in variations):
         raise InputError(f"{path} is not a list of ScienceWorld's tasks and variations. Remove it. {FETCH}")

@@ -60,7 +60,7 @@ class Card:
     outline: str
 
     @classmethod
-    def of(cls, trajectory: Trajectory, outline: str) -> "Card":
+    def of(cls, trajectory: Trajectory, outline: str) -> Card:
         opening = trajectory.opening
         return cls(trajectory.id, trajectory.domain, opening.goal, opening.observation, outline)
 

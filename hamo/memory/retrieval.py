@@ -62,12 +62,12 @@ class Memory:
     cards: tuple[Card, ...] = ()
     vectors: Vectors = field(default_factory=lambda: np.empty((0, 0), np.float32))
 
-    def __add__(self, other: "Memory") -> "Memory":
+    def __add__(self, other: Memory) -> Memory:
         latest = {card.id: (card, v) for m in (self, other) for card, v in zip(m.cards, m.vectors, strict=True)}
         rows = [latest[card_id] for card_id in sorted(latest)]
         return Memory(tuple(card for card, _ in rows), np.array([vector for _, vector in rows], np.float32))
 
-    def without(self, ids: Collection[str]) -> "Memory":
+    def without(self, ids: Collection[str]) -> Memory:
         kept = [row for row, card in enumerate(self.cards) if card.id not in ids]
         return Memory(tuple(self.cards[row] for row in kept), self.vectors[kept])
 

@@ -47,7 +47,7 @@ def read_chat(path: Path) -> tuple[tuple[Dialogue, ...], tuple[str, ...]]:
     """The good conversations, each up to its last reply, and what is wrong with the others."""
     try:
         status = path.stat()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise InputError(
             f"agent_tuning.chat: there is no file {path}. Run `hamo data fetch` on this sweep, "
             "or give the path of your own conversations, absolute or from the working folder."

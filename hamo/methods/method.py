@@ -1,7 +1,7 @@
 """A method is ordinary code: it calls steps and knows nothing of Ray."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol
 
 from hamo.core.protocols import Agent
 from hamo.core.records import Opening, Stage
@@ -9,11 +9,10 @@ from hamo.steps.forecast import Forecast
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
-State = TypeVar("State")
 Role = Literal["cards", "embedder", "distiller", "optimizer", "judge", "teacher", "controller"]
 
 
-class Method(Protocol[State]):
+class Method[State](Protocol):
     """States are never changed in place: a stage is still being evaluated while the next one is learned."""
 
     @property

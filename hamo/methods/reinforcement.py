@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from statistics import fmean, mean, stdev
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from hamo.core.errors import DamagedAdapter, InputError, MethodError
 from hamo.core.keys import derive_seed, fingerprint, generator
@@ -20,8 +20,6 @@ from hamo.steps.step import Step
 from hamo.steps.steps import Steps
 from hamo.store.store import TRAIN
 from hamo.training.settings import Play, Reinforcement, TrainLog
-
-T = TypeVar("T")
 
 EPSILON = 1e-6
 ALL_TIED = "GRPO learned nothing in a stage, since the episodes of every group earned the same reward."
@@ -176,7 +174,7 @@ class _Policy:
     def _stored(self, digest: str) -> Adapter:
         return Adapter(digest, str(self.steps.runner.store.folder(digest)))
 
-    async def _run(self, wanted: Sequence[Step[T]]) -> list[T]:
+    async def _run[T](self, wanted: Sequence[Step[T]]) -> list[T]:
         """If the working adapter is lost, so are the updates that led to it, and the trial's next walk redoes them."""
         runner = self.steps.runner
         try:

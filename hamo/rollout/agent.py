@@ -20,7 +20,7 @@ class ChatAgent:
     cards: tuple[str, ...] = ()
     adapter: Adapter | None = None
 
-    def start(self, opening: Opening) -> "ChatPlayer":
+    def start(self, opening: Opening) -> ChatPlayer:
         return ChatPlayer(self.opening_messages(opening), self.verbs)
 
     def demonstration(self, trajectory: Trajectory) -> Dialogue:

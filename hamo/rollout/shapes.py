@@ -2,13 +2,11 @@
 
 import json
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from hamo.rollout.parsing import without_thoughts
-
-T = TypeVar("T")
 
 
 @cache
@@ -21,7 +19,7 @@ def schema_of(shape: Any) -> str:
     return _adapter(shape)[1]
 
 
-def read_json(reply: str, shape: type[T]) -> T | None:
+def read_json[T](reply: str, shape: type[T]) -> T | None:
     """The reply's object, whatever words or fences surround it. None if it is malformed or has another shape."""
     text, (kind, _) = without_thoughts(reply), _adapter(shape)  # type: ignore[arg-type]
     try:

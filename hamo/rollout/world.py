@@ -4,13 +4,10 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
 
 from hamo.core.errors import InfrastructureError, SimulatorCrash, UnknownTask
 from hamo.core.protocols import Environment, Simulator
 from hamo.core.records import Exchange, Match, Opening, Outcome, Recording, Split, Task, Trajectory
-
-T = TypeVar("T")
 
 SLOWER = 5  # than a move, what any other call may be
 
@@ -100,7 +97,7 @@ class World:
             pass
         raise InfrastructureError(f"{self._opening.task.id} crashed, and then did not replay as before.")
 
-    async def _call(self, use: Callable[[Simulator], T], move: bool = False) -> T:
+    async def _call[T](self, use: Callable[[Simulator], T], move: bool = False) -> T:
         if self._simulator is None:
             self._simulator = await self._within(SLOWER * self._patience, self._environment.start, lambda s: s.close())
         try:
@@ -109,7 +106,7 @@ class World:
             self.close()
             raise
 
-    async def _within(self, seconds: float, call: Callable[[], T], if_late: Callable[[T], object] = id) -> T:
+    async def _within[T](self, seconds: float, call: Callable[[], T], if_late: Callable[[T], object] = id) -> T:
         running = asyncio.wrap_future(calling := self._thread.submit(call))
         if not (await asyncio.wait([running], timeout=seconds))[0]:
             running.cancel()

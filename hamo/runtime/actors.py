@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -11,12 +11,10 @@ from ray.exceptions import RayError, RayTaskError
 from hamo.core.errors import HamoError, InfrastructureError, ResourceError, headline
 from hamo.runtime.cluster import DRIVER, on
 
-T = TypeVar("T")
-
 PLACING_S = 90  # for a process to start on a node that has room
 
 
-async def answer(call: Awaitable[T]) -> T:
+async def answer[T](call: Awaitable[T]) -> T:
     """Await an actor's call. Our own errors come back as they were raised, and a lost process as infrastructure."""
     try:
         return await call
@@ -28,7 +26,7 @@ async def answer(call: Awaitable[T]) -> T:
         raise InfrastructureError(f"A Ray worker was lost: {str(error).splitlines()[0]}") from None
 
 
-async def loaded(what: str, handle: Any, load: Callable[[], Awaitable[T]]) -> T:
+async def loaded[T](what: str, handle: Any, load: Callable[[], Awaitable[T]]) -> T:
     """Await a new actor's loading. If that fails, the actor gives up its devices and another may be tried."""
     try:
         await asyncio.wait_for(answer(handle.healthy.remote()), PLACING_S)  # Ray itself would wait for ever
@@ -88,13 +86,13 @@ class ActorWorker:
     async def alive(self) -> bool:
         try:
             return bool(await asyncio.wait_for(answer(self.handle.healthy.remote()), PLACING_S))
-        except (InfrastructureError, TimeoutError):
+        except InfrastructureError, TimeoutError:
             return False
 
     async def stop(self) -> None:
         try:
             await asyncio.wait_for(answer(self.handle.close.remote()), 30)
-        except (InfrastructureError, TimeoutError):
+        except InfrastructureError, TimeoutError:
             pass
         finally:
             ray.kill(self.handle)

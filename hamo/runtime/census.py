@@ -115,7 +115,7 @@ class Census:
                 peers[name] = Demand(*await asyncio.wait_for(peer.demand.remote(), ANSWER_S))
             except TimeoutError:
                 peers.update({name: self._peers[name]} if name in self._peers else {})
-            except (RayError, ValueError):
+            except RayError, ValueError:
                 pass  # it has ended
 
         peers: dict[str, Demand] = {}

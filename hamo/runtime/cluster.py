@@ -13,15 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from unittest import mock
 
 import psutil
 
 from hamo.core.errors import InputError, headline
 from hamo.runtime.resources import A800_BYTES, Hardware
-
-T = TypeVar("T")
 
 # Ray reads some of these when it is imported, so this module imports it late.
 QUIET = {
@@ -149,7 +147,7 @@ def on(node: str) -> dict[str, str]:
     return {"ray.io/node-id": node}
 
 
-def call_on(node: Node, function: Callable[[], T]) -> T:
+def call_on[T](node: Node, function: Callable[[], T]) -> T:
     """Call a function in a process of its own on that node."""
     import ray
 

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 
@@ -43,8 +43,6 @@ from hamo.runtime.trainers import Group, TrainWorker, start_trainer
 from hamo.steps.builtin import token_cost
 from hamo.store.store import Store
 from hamo.training.settings import TrainJob, TrainLog
-
-T = TypeVar("T")
 
 ATTEMPTS = 3
 EMBEDDER_THREADS = 4
@@ -167,7 +165,7 @@ class RayCompute:
     def _count_retry(self) -> None:
         self.retries += 1
 
-    async def _simulate(self, work: str, environment: Environment, call: Callable[[Any], Awaitable[T]]) -> T:
+    async def _simulate[T](self, work: str, environment: Environment, call: Callable[[Any], Awaitable[T]]) -> T:
         async def attempt() -> T:
             async with self._cores, self.scheduler.lease(self._worlds(environment), urgent=True) as worlds:
                 return await answer(call(worlds.handle))
@@ -194,7 +192,7 @@ class RayCompute:
         start = partial(environments.start_environments, environment, self._resources.patience_seconds)
         return Pool("environment", environment, start, slots=environments.WORLDS)
 
-    async def _retry(self, work: str, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _retry[T](self, work: str, attempt: Callable[[], Awaitable[T]]) -> T:
         self.asked[work] += 1
         try:
             result = await self._attempts(attempt)
@@ -207,7 +205,7 @@ class RayCompute:
         self.done[work] += 1
         return result
 
-    async def _attempts(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _attempts[T](self, attempt: Callable[[], Awaitable[T]]) -> T:
         for _ in range(ATTEMPTS - 1):
             try:
                 return await attempt()

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 Nodes = tuple[str, ...]  # a node's id for each device
 
@@ -21,11 +21,8 @@ class Worker(Protocol):
     async def stop(self) -> None: ...
 
 
-W = TypeVar("W", bound=Worker)
-
-
 @dataclass(frozen=True)
-class Pool(Generic[W]):
+class Pool[W: Worker]:
     """Interchangeable workers, each of which should offer about `slots`.
 
     A worker takes `devices` devices all at once, and from one node if they must be `together`. It makes do with
@@ -51,8 +48,8 @@ class Line:
     """A pool's workers, and its requests in a heap for the urgent and one for the others."""
 
     pool: Pool[Any]
-    members: list["Member"] = field(default_factory=list)
-    waiting: dict[bool, list[tuple[float, int, "asyncio.Future[Member]"]]] = field(
+    members: list[Member] = field(default_factory=list)
+    waiting: dict[bool, list[tuple[float, int, asyncio.Future[Member]]]] = field(
         default_factory=lambda: {True: [], False: []}
     )
     avoided: set[str] = field(default_factory=set)  # nodes on which a worker did not start
@@ -101,11 +98,11 @@ class Room:
     free: Counter[str]
     spare: int
 
-    def plus(self, devices: Iterable[str]) -> "Room":
+    def plus(self, devices: Iterable[str]) -> Room:
         (free := self.free.copy()).update(devices := list(devices))
         return Room(free, self.spare + len(devices))
 
-    def less(self, devices: Iterable[str]) -> "Room":
+    def less(self, devices: Iterable[str]) -> Room:
         (free := self.free.copy()).subtract(devices := list(devices))
         return Room(free, self.spare - len(devices))
 

@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager
 from itertools import count
 from typing import Any
 
-from hamo.runtime.pools import Line, Member, Nodes, Pool, Room, W
+from hamo.runtime.pools import Line, Member, Nodes, Pool, Room, Worker
 
 
 class Scheduler:
@@ -50,7 +50,7 @@ class Scheduler:
         self._wake()
 
     @asynccontextmanager
-    async def lease(self, pool: Pool[W], urgent: bool, rank: float = 0) -> AsyncIterator[W]:
+    async def lease[W: Worker](self, pool: Pool[W], urgent: bool, rank: float = 0) -> AsyncIterator[W]:
         """Among requests that are equally urgent, the highest `rank` goes first, and then the earliest."""
         if self._halted:
             raise self._halted

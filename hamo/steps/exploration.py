@@ -32,7 +32,7 @@ class Attempt:
     replies: tuple[tuple[int, int], ...]
 
     @classmethod
-    def of(cls, episode: Episode) -> "Attempt":
+    def of(cls, episode: Episode) -> Attempt:
         first = episode.segments[0] if episode.segments else Segment((), ())
         edges = [at for at, (a, b) in enumerate(pairwise((False, *first.mask, False))) if a != b]
         tokens = base64.b64encode(np.array(first.tokens, "<u4").tobytes()).decode()

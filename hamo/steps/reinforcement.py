@@ -32,7 +32,7 @@ class Sampled:
     skipped: int
 
     @classmethod
-    def of(cls, episode: Episode, max_tokens: int) -> "Sampled":
+    def of(cls, episode: Episode, max_tokens: int) -> Sampled:
         kept = [(part, whole) for whole in episode.segments if (part := fit(whole, max_tokens))]
         shortened = sum(len(part.tokens) < len(whole.tokens) for part, whole in kept)
         tokens = compress(part for part, _ in kept)

@@ -4,13 +4,12 @@ import asyncio
 import copy
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from hamo.core.errors import HamoError, StorageOutage
 from hamo.steps.step import Compute, Step
 from hamo.store.store import Store
 
-T = TypeVar("T")
 Provider = Callable[[Sequence[Step[Any]]], Awaitable[list[bytes]]]
 
 
@@ -66,13 +65,13 @@ class Runner:
         self.used: dict[str, str] = {}  # key -> kind
         self.costs: dict[str, Mapping[str, int]] = {}  # by key
 
-    def fresh(self, provider: Provider | None = None) -> "Runner":
+    def fresh(self, provider: Provider | None = None) -> Runner:
         """A runner for another trial. It has its own accounts, and remembers all outputs but episodes."""
         runner = Runner(self.store, provider)
         runner._outputs = self._outputs
         return runner
 
-    def noting(self, keys: set[str]) -> "Runner":
+    def noting(self, keys: set[str]) -> Runner:
         """The same runner, which also adds to `keys` those of the steps that it is asked for."""
         runner = copy.copy(self)
         runner._noted = keys
@@ -88,7 +87,7 @@ class Runner:
         """A training that was damaged has been done again, and on a GPU its output may differ."""
         self._outputs = {}
 
-    async def run(self, steps: Sequence[Step[T]]) -> list[T]:
+    async def run[T](self, steps: Sequence[Step[T]]) -> list[T]:
         keys = [step.key for step in steps]
         self._noted.update(keys)
         passing: dict[str, Any] = {}

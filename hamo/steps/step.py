@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cache, cached_property
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 from pydantic import TypeAdapter
 
@@ -30,8 +30,6 @@ from hamo.rollout.episode import Rollout
 from hamo.rollout.reenactment import Reenactment
 from hamo.store.store import Store
 from hamo.training.settings import TrainJob, TrainLog
-
-T = TypeVar("T")
 
 
 class Compute(Protocol):
@@ -62,7 +60,7 @@ class Compute(Protocol):
         """An episode is `urgent` if learning waits for it."""
 
 
-class Step(ABC, Generic[T]):
+class Step[T](ABC):
     """Raise `version` whenever the same fields could give another output."""
 
     kind: ClassVar[str]

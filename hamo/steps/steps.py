@@ -4,7 +4,7 @@ import base64
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -34,8 +34,6 @@ from hamo.steps.journal import Journal
 from hamo.steps.recorded import recorded_experts
 from hamo.steps.runner import Runner
 from hamo.steps.settings import Settings
-
-T = TypeVar("T")
 
 CHUNK = 16  # episodes per stored evaluation step
 
@@ -157,7 +155,7 @@ class Steps:
         model = self.models.playing(role)
         return load_renderer((model if isinstance(model, Served) else self.models.backbone).backbone.checkpoint.path)
 
-    async def consult(
+    async def consult[T](
         self,
         role: str,
         question: Dialogue,

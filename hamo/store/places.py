@@ -30,7 +30,7 @@ class Remote:
     key: str  # from the bucket on
     options: str = ""
 
-    def __truediv__(self, name: str) -> "Remote":
+    def __truediv__(self, name: str) -> Remote:
         return replace(self, key=f"{self.key}/{name}")
 
     def __str__(self) -> str:
@@ -41,7 +41,7 @@ class Remote:
         return self.key.rpartition("/")[2]
 
     @property
-    def parent(self) -> "Remote":
+    def parent(self) -> Remote:
         return replace(self, key=self.key.rpartition("/")[0])
 
     @property

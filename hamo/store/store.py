@@ -13,13 +13,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn
 
 from hamo.core.errors import DamagedAdapter, InfrastructureError, StoreError, outage
 from hamo.core.keys import fingerprint
 from hamo.store.places import Place, listing, publish
-
-T = TypeVar("T")
 
 FORMAT = 1
 TRAIN = "train"  # the kind of step whose output names a folder
@@ -37,7 +35,7 @@ class Folders(NamedTuple):
     spent: str | None = None
 
     @classmethod
-    def of(cls, kind: str, content: bytes) -> "Folders":
+    def of(cls, kind: str, content: bytes) -> Folders:
         output = json.loads(content) if kind == TRAIN else None
         return cls(output["digest"], output.get("working"), output.get("spent")) if output else cls()
 
@@ -69,7 +67,7 @@ class Store:
     def check_format(self) -> None:
         try:
             found = json.loads((marker := self.root / "format.json").read_bytes())["format"]
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise StoreError(
                 f'{marker} is damaged. If this release wrote it, restore {{"format": {FORMAT}}}.'
             ) from None
@@ -204,7 +202,7 @@ class Store:
         self.damaged.add(str(record))
         return None
 
-    def _patiently(self, doing: str, operation: Callable[[], T]) -> T:
+    def _patiently[T](self, doing: str, operation: Callable[[], T]) -> T:
         since = None
         while True:
             try:

@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 from rich.console import Console
@@ -31,8 +31,6 @@ from hamo.sweep.check_manifest import check_manifest
 from hamo.sweep.domains import EVERY_KIND, check_kind, read_domain
 from hamo.sweep.file import read_sweep
 from hamo.sweep.schema import build
-
-T = TypeVar("T")
 
 MAX_WORLDS = 16
 PER_WORLD = 16  # recordings that make starting another simulator worth its time
@@ -127,7 +125,7 @@ async def _check(world: World, domain: str, entry: Entry) -> Checked:
     return Checked(entry, match, played)
 
 
-def _on_worlds(
+def _on_worlds[T](
     environment: Environment,
     entries: Sequence[Entry],
     work: Callable[[World, str, Entry], Awaitable[T]],

@@ -83,9 +83,9 @@ def pinned_revision(pins: Place, name: str) -> str | None:
     """The revision that a study first used, if it has run."""
     try:
         return str(json.loads((pin := _pin(pins, name)).read_bytes())["revision"])
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         raise InputError(
             f"{pin} is damaged. Restore it, or delete it to take the current revision of {name}."
         ) from None
@@ -149,7 +149,7 @@ def language_model_config(setting: str, checkpoint: Checkpoint) -> dict[str, Any
 def _config(setting: str, name: str, folder: Path) -> dict[str, Any]:
     try:
         config = dict(json.loads((folder / "config.json").read_bytes()))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError(f"{setting}: the config.json of {name} is damaged. Save or download it again.") from None
     if config.get("model_type") not in ARCHITECTURES or config.get("use_sliding_window"):
         raise InputError(

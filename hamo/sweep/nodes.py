@@ -38,7 +38,7 @@ class Requirements:
     gpu_bytes: int
 
     @classmethod
-    def of(cls, trials: Sequence[Trial], store: Store, gpu_bytes: int) -> "Requirements":
+    def of(cls, trials: Sequence[Trial], store: Store, gpu_bytes: int) -> Requirements:
         sections = {trial.arm.settings.domain(name) for trial in trials for name in trial.arm.settings.stream}
         models: set[Checkpoint | None] = set()
         for roles in {trial.models for trial in trials}:

@@ -8,7 +8,7 @@ import string
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
 import pydantic
 
@@ -18,8 +18,6 @@ from hamo.core.errors import InputError
 from hamo.core.settings import setting
 from hamo.runtime.resources import ResourceSettings
 from hamo.steps.settings import Settings
-
-T = TypeVar("T")
 
 LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}  # by the name in `operator`
 NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
@@ -57,7 +55,7 @@ class Spec:
                 vet(self.name, str(given))
         try:
             checked = pydantic.TypeAdapter(self.type, config=STRICTNESS).validate_python(self._tidy(value))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise self._refusal(value) from None
         items = checked if isinstance(checked, tuple) else (checked,)
         numbers = [item for item in items if isinstance(item, int | float)]
@@ -161,7 +159,7 @@ def find(name: str) -> Spec:
     return SPECS[name]
 
 
-def build(section: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+def build[T](section: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """A settings dataclass from checked values by dotted name."""
     arguments = {}
     for item in dataclasses.fields(section):  # type: ignore[arg-type]

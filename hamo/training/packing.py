@@ -20,7 +20,7 @@ class Pack:
     shared: int
 
     @classmethod
-    def of(cls, examples: Sequence[Segment]) -> "Pack":
+    def of(cls, examples: Sequence[Segment]) -> Pack:
         # Sharing stops before the first position that predicts a supervised token.
         openings = [example.tokens[: example.mask.index(True) - 1] for example in examples]
         return cls(tuple(examples), shared_length(min(openings), max(openings)) if len(examples) > 1 else 0)

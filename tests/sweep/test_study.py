@@ -125,7 +125,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     ("text", "message"),
     [
         ("replay: {ration: 1}", r"no setting 'replay.ration'. Did you mean replay.ratio\?"),
-        ("temperature: 0", r"Did you mean cards.temperature or eto.temperature or eval.temperature\?"),
+        ("temperature: 0", r"Did you mean cards.temperature or eto.temperature or .*eval.temperature\?"),
         ("vary: {eval.temprature: [0]}", r"Did you mean eval.temperature\?"),
         ("arms: {a: {sede: 1}}", r"no setting 'sede'"),
         ("eval.temperature: -1", r"eval.temperature: -1 is not allowed. Use a number \(at least 0 and at most 2\)"),

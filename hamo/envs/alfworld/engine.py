@@ -25,7 +25,7 @@ _ANY_GOAL = "UNKNOWN GOAL"
 class _Bindings(dict[Any, Any]):
     """The grammar deep-copies its bindings at every symbol, though it never changes what they point to."""
 
-    def __deepcopy__(self, memo: object) -> "_Bindings":
+    def __deepcopy__(self, memo: object) -> _Bindings:
         return _Bindings(self)
 
 

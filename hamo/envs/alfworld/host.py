@@ -46,7 +46,7 @@ class Host:
             }
             try:
                 played.append(commands.get(agent.act(state, 0, False, last), "look"))
-            except (HandCodedAgentTimeout, HandCodedAgentFailed, IndexError):  # the last: nowhere left to look
+            except HandCodedAgentTimeout, HandCodedAgentFailed, IndexError:  # the last: nowhere left to look
                 break
             engine.step(played[-1])
         # A look only stands in for a command that did not apply, and changes nothing.

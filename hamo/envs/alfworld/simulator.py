@@ -35,7 +35,7 @@ class Alfworld:
     def name(self) -> str:
         return NAME
 
-    def start(self) -> "AlfworldSimulator":
+    def start(self) -> AlfworldSimulator:
         return AlfworldSimulator(self)
 
 

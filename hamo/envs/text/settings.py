@@ -33,7 +33,7 @@ class TextSettings:
     trajectories: ClassVar[tuple[str, ...]] = ()
     splits: ClassVar[str] = "disjoint"
 
-    def pinned(self) -> "PinnedText":
+    def pinned(self) -> PinnedText:
         """With the manifest as it is now, so that a study depends neither on its folder nor on later edits."""
         if not self.manifest:
             raise InputError("text.manifest: a text stream needs one. docs/streams.md shows how to write it.")
@@ -43,7 +43,7 @@ class TextSettings:
         found = Text(bank.digest, VERSION, tuple(dict.fromkeys([str(path), given])))
         return PinnedText(self.manifest, tuple(map(spelled, self.tasks)), self.rules, found=found, listed=bank.kinds)
 
-    def written(self) -> "TextSettings":
+    def written(self) -> TextSettings:
         """Without what was pinned."""
         return TextSettings(self.manifest, self.tasks, self.rules)
 

@@ -26,7 +26,7 @@ class Text:
     def name(self) -> str:
         return NAME
 
-    def start(self) -> "TextSimulator":
+    def start(self) -> TextSimulator:
         return TextSimulator(self.bank())
 
     def bank(self) -> Bank:

@@ -83,7 +83,7 @@ def _whole(folder: Path) -> bool:
     """Cache cleaners and power cuts take single files."""
     try:
         return json.loads((folder / "sizes.json").read_text()).items() <= _sizes(folder).items()
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return False
 
 

@@ -43,7 +43,7 @@ class WebShop:
     sources: Sources = field(metadata=UNKEYED)
 
     @classmethod
-    def of(cls, sources: Sources, price_seed: int) -> "WebShop":
+    def of(cls, sources: Sources, price_seed: int) -> WebShop:
         paths = [sources.products, sources.attributes, *([sources.instructions] if sources.instructions else [])]
         paths += [sources.lists / name for name in ETO_LISTS] if sources.lists else []
         files = tuple(map(digest, paths))

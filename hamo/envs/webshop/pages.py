@@ -36,7 +36,7 @@ class Page:
             pieces = ["Instruction:", instruction, RESTART, *self._body()]
         return SEPARATOR.join(piece.strip() for piece in pieces if _shown(piece))
 
-    def after(self, action: str, catalogue: Catalogue) -> "Page | None":
+    def after(self, action: str, catalogue: Catalogue) -> Page | None:
         """The page that the action leads to, or None if it is invalid here."""
         if len(action) > LONGEST_ACTION or not (found := _ACTION.match(action)):
             return None
@@ -44,7 +44,7 @@ class Page:
             return Page(tuple(catalogue[number] for number in catalogue.index.search(found[2])))
         return self.links().get(found[2].lower()) if found[1] == "click" else None
 
-    def links(self) -> dict[str, "Page"]:
+    def links(self) -> dict[str, Page]:
         """What can be clicked, in lower case."""
         if self.results is None:
             return {}
@@ -61,7 +61,7 @@ class Page:
             links |= {PREVIOUS: replace(self, number=self.number - 1)} if self.number > 1 else {}
         return {label.lower(): page for label, page in (links | {RESTART: Page()}).items()}
 
-    def _choosing(self, name: str, value: str) -> "Page":
+    def _choosing(self, name: str, value: str) -> Page:
         return replace(self, chosen=tuple((dict(self.chosen) | {name: value}).items()))
 
     def _listed(self) -> tuple[Product, ...]:

@@ -28,7 +28,7 @@ class Product:
     instruction_attributes: list[str]
 
     @classmethod
-    def of(cls, record: dict[str, Any], notes: dict[str, Any]) -> "Product":
+    def of(cls, record: dict[str, Any], notes: dict[str, Any]) -> Product:
         """`notes` is the product's entry in the attribute file."""
         bullets = record["small_description"]
         amounts = (record.get("pricing") or "").split("$")[1:3]

@@ -78,7 +78,7 @@ class WebShopSettings:
                 "or set webshop.oracle=true to have an oracle write them."
             )
 
-    def environment(self) -> "WebShop":
+    def environment(self) -> WebShop:
         from hamo.envs.webshop.environment import Sources, WebShop
 
         human = self.goals == "human" if self.goals else self.catalogue == "full"
@@ -119,7 +119,7 @@ class WebShopSettings:
         """The product categories that have goals."""
         return tuple(sorted({goal.task.kind for goal in self.environment().shop().goals}))
 
-    def only(self, kinds: tuple[str, ...]) -> "Categories":
+    def only(self, kinds: tuple[str, ...]) -> Categories:
         return replace(Categories(**vars(self)), tasks=kinds)
 
     def briefing(self) -> tuple[str, tuple[str, ...]]:

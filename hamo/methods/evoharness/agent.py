@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 from hamo.core.protocols import Model
 from hamo.core.records import Adapter, Dialogue, Message, Move, Opening, Outcome, Reply, Task, environment_of
+from hamo.methods.clipping import clip_line
 from hamo.methods.evoharness.beliefs import BELIEFS
 from hamo.methods.evoharness.experience import Bank, listed
 from hamo.methods.evoharness.replies import META, Attempt, read
-from hamo.methods.evoharness.texts import clip
 from hamo.methods.evoharness.workspace import Workspace
 from hamo.methods.prompting import chat_agent
 from hamo.steps.sections.evoharness import Mode, Part
@@ -49,7 +49,7 @@ class WorkspaceAgent:
     version: int = 1
 
     @classmethod
-    def of(cls, settings: Settings, domain: str) -> "WorkspaceAgent":
+    def of(cls, settings: Settings, domain: str) -> WorkspaceAgent:
         """With an empty bank and no adapter."""
         own, chat = settings.evoharness, chat_agent(settings, domain)
         environment = environment_of(domain)
@@ -59,7 +59,7 @@ class WorkspaceAgent:
         rules = "\n\n".join(filter(None, [chat.rules, "\n".join([OFFER, *usage]) if usage else "", FORMAT]))
         return cls(rules, chat.verbs, environment, own.mode, parts, own.history, own.recall)
 
-    def equipped(self, bank: Bank, task: Task, adapter: Adapter | None, free: int = 0) -> "WorkspaceAgent":
+    def equipped(self, bank: Bank, task: Task, adapter: Adapter | None, free: int = 0) -> WorkspaceAgent:
         return replace(self, bank=bank.about(self.environment, task.kind), adapter=adapter, free=free)
 
     @property
@@ -75,7 +75,7 @@ class WorkspaceAgent:
     def experience(self) -> str:
         return ""
 
-    def start(self, opening: Opening) -> "WorkspacePlayer":
+    def start(self, opening: Opening) -> WorkspacePlayer:
         return WorkspacePlayer(self, opening)
 
 
@@ -122,9 +122,9 @@ class WorkspacePlayer:
     def act(self, reply: Reply) -> Move:
         attempt = read(reply.text, self._agent.verbs)
         self._answer = refusal = self._refusal(attempt)
-        self._history.append(clip(str(attempt), LONGEST) + " (rejected)" * bool(refusal))
+        self._history.append(clip_line(str(attempt), LONGEST) + " (rejected)" * bool(refusal))
         if attempt.meta and not refusal:
-            self._answer = self.workspace.answer(attempt.meta, clip(attempt.text, LONGEST))
+            self._answer = self.workspace.answer(attempt.meta, clip_line(attempt.text, LONGEST))
         cards, self._named = tuple(self.workspace.uses[self._named :]), len(self.workspace.uses)
         if attempt.meta or refusal:
             self._own_turns += 1

@@ -4,17 +4,15 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, groupby, zip_longest
-from typing import TypeVar
 
 from hamo.core.keys import derive_seed, fingerprint
 from hamo.core.records import Dialogue, Message
+from hamo.methods.clipping import clip_line, size
 from hamo.methods.evoharness.edits import PROTECTED, Editor, Edits
 from hamo.methods.evoharness.experience import Bank, listed, ranked_lessons
 from hamo.methods.evoharness.replay import Evidence
-from hamo.methods.evoharness.texts import clip, plain, size
+from hamo.methods.evoharness.texts import plain
 from hamo.steps.steps import Steps
-
-T = TypeVar("T")
 
 NOTES = 50  # that wait at most
 LEAST_ROOM = 1200  # tokens, for the rules and an episode
@@ -124,24 +122,24 @@ def _gathered(
 
 
 def _told(episode: Evidence, room: int) -> str:
-    runs = ((clip(action, 200), len(list(run))) for action, run in groupby(episode.actions))
+    runs = ((clip_line(action, 200), len(list(run))) for action, run in groupby(episode.actions))
     actions = "; ".join(action + f" ({count} times)" * (count > 1) for action, count in runs)
-    head = f"{'Success' if episode.won else 'Failure'}, score {episode.score:g}. Task: {clip(episode.goal, room // 3)}"
-    tail = f"Last observation: {clip(episode.last_observation, min(room // 8, 300))}"
-    return f"{head}\nActions: {clip(actions, room - size(head + tail) - 20) or 'none'}\n{tail}"
+    head = f"{'Success' if episode.won else 'Failure'}, score {episode.score:g}. Task: {clip_line(episode.goal, room // 3)}"
+    tail = f"Last observation: {clip_line(episode.last_observation, min(room // 8, 300))}"
+    return f"{head}\nActions: {clip_line(actions, room - size(head + tail) - 20) or 'none'}\n{tail}"
 
 
 def _within(lines: Sequence[str], room: float) -> Sequence[str]:
     return lines[: sum(total <= room for total in accumulate(size(line) + 3 for line in lines))]
 
 
-def _rotated(items: Iterable[T], key: Callable[[T], object]) -> list[T]:
+def _rotated[T](items: Iterable[T], key: Callable[[T], object]) -> list[T]:
     groups: dict[object, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return _in_turn(groups.values())
 
 
-def _in_turn(groups: Iterable[Sequence[T]]) -> list[T]:
+def _in_turn[T](groups: Iterable[Sequence[T]]) -> list[T]:
     """The first of each group, then the second of each, and so on."""
     return [item for row in zip_longest(*groups) for item in row if item is not None]

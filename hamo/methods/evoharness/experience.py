@@ -55,17 +55,17 @@ class Bank:
     priors: tuple[Prior, ...] = ()
     issued: int = field(default=0, metadata=UNKEYED)
 
-    def about(self, environment: str, kind: str) -> "Bank":
+    def about(self, environment: str, kind: str) -> Bank:
         """The part that a task of that type can recall."""
         categories = (GENERAL, MISTAKES, task_type(environment, kind))
         lessons = tuple(lesson for lesson in self.lessons if lesson.category in categories)
         return Bank(lessons, tuple(prior for prior in self.priors if prior.environment == environment))
 
-    def used(self, ids: Iterable[str]) -> "Bank":
+    def used(self, ids: Iterable[str]) -> Bank:
         counts = Counter(ids)
         return replace(self, lessons=tuple(replace(each, uses=each.uses + counts[each.id]) for each in self.lessons))
 
-    def with_priors(self, environment: str, found: Iterable[tuple[str, str]]) -> "Bank":
+    def with_priors(self, environment: str, found: Iterable[tuple[str, str]]) -> Bank:
         priors = {(prior.environment, prior.thing): prior for prior in self.priors}
         for (thing, place), count in Counter(found).items():
             known = priors.get((environment, thing))

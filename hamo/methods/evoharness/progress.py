@@ -14,13 +14,13 @@ class Progress:
     subgoals: tuple[str, ...] = ()
     open: bool = False
 
-    def commit(self, subgoal: str) -> "Progress":
+    def commit(self, subgoal: str) -> Progress:
         """Nothing verifies that the open one is complete."""
         if plain(subgoal) in map(plain, self.subgoals):
             return self.closed()
         return Progress((*self.subgoals, subgoal)[-SUBGOALS:], open=True)
 
-    def closed(self) -> "Progress":
+    def closed(self) -> Progress:
         return replace(self, open=False)
 
     def __str__(self) -> str:

@@ -1,10 +1,10 @@
 """The workspace of one episode. It answers meta-actions, and never writes to the bank."""
 
 from hamo.core.records import Opening
+from hamo.methods.clipping import clip_line
 from hamo.methods.evoharness.beliefs import BELIEFS
 from hamo.methods.evoharness.experience import MISTAKES, Bank, Recalled, listed, ranked_lessons, ranked_priors, recall
 from hamo.methods.evoharness.progress import Progress
-from hamo.methods.evoharness.texts import clip
 from hamo.steps.sections.evoharness import Part
 
 
@@ -25,7 +25,7 @@ class Workspace:
         if self.belief:
             self.belief.observe(action, observation)
             if self.belief.aim(action):
-                self._achieved = self._achieved.commit(clip(action, 100)).closed()
+                self._achieved = self._achieved.commit(clip_line(action, 100)).closed()
 
     def answer(self, verb: str, argument: str) -> str:
         if verb == "track":

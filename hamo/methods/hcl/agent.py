@@ -2,22 +2,19 @@
 
 from collections import deque
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from hamo.core.errors import PromptTooLong
 from hamo.core.protocols import Model
 from hamo.core.records import Adapter, Decoding, Message, Move, Opening, Outcome
+from hamo.methods.clipping import clip
 from hamo.methods.hcl.harness import Entry, Harness, Skill, listing, nearest_memories, nearest_skills
 from hamo.methods.hcl.prompts import fill
 from hamo.methods.hcl.replies import Analysis, Progress, Selection, Workflow
-from hamo.methods.hcl.words import clip
 from hamo.methods.prompting import chat_agent
 from hamo.rollout.agent import reply_within
 from hamo.rollout.parsing import parse_action, verbs_of
 from hamo.rollout.shapes import read_json, schema_of
 from hamo.steps.settings import Settings
-
-T = TypeVar("T")
 
 MEMORIES, SKILLS = 20, 12  # on the router's shortlist
 WINDOW = 8  # transitions in which repeats are counted
@@ -56,14 +53,14 @@ class HclAgent:
     experience: str = ""
 
     @classmethod
-    def of(cls, harness: Harness, settings: Settings, domain: str) -> "HclAgent":
+    def of(cls, harness: Harness, settings: Settings, domain: str) -> HclAgent:
         hcl = settings.hcl
         if (hcl.gate, hcl.mode) == ("judge", "plasticity"):
             harness = replace(harness, skills=tuple(s for s in harness.skills if s.status != "hypothesized"))
         plain = chat_agent(settings, domain)
         return cls(plain.rules, plain.verbs, harness, hcl.max_tokens)
 
-    def start(self, opening: Opening) -> "HclPlayer":
+    def start(self, opening: Opening) -> HclPlayer:
         return HclPlayer(self, opening)
 
 
@@ -177,7 +174,7 @@ class HclPlayer:
         self._history.append(Message("user", self._wording.blocked))
         return Move(reply, None)
 
-    async def _ask(self, model: Model, prompt: str, reply: str, shape: type[T], rules: str = "") -> T | None:
+    async def _ask[T](self, model: Model, prompt: str, reply: str, shape: type[T], rules: str = "") -> T | None:
         decoding = Decoding(0, self._agent.max_tokens, schema=schema_of(shape))
         question = Message("user", "\n\n".join(filter(None, [rules and f"The agent is told:\n{rules}", prompt, reply])))
         try:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from hamo.core.keys import derive_seed
 from hamo.core.records import Decoding, Dialogue, Ending, Episode, Message, Opening, Task
+from hamo.methods.clipping import clip
 from hamo.methods.hcl.agent import HclAgent
 from hamo.methods.hcl.harness import Entry, Harness, Result
-from hamo.methods.hcl.words import clip
 from hamo.methods.prompting import chat_agent
 from hamo.rollout.parsing import verbs_of
 from hamo.steps.steps import Steps

@@ -3,15 +3,12 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
-from typing import TypeVar
 
 from hamo.methods.hcl.attempts import Lived, question
 from hamo.methods.hcl.harness import Entry, Harness, HclState, Skill, listing, nearest_memories, nearest_skills
 from hamo.methods.hcl.replies import Draft, SkillEdit
 from hamo.rollout.parsing import verbs_of
 from hamo.steps.steps import Steps
-
-Item = TypeVar("Item", bound=Entry | Skill)
 
 TRACE = 5000  # characters of an episode in one question
 
@@ -27,7 +24,7 @@ class Edits:
     def items(self) -> tuple[Entry | Skill, ...]:
         return (*self.entries, *self.skills)
 
-    def only(self, items: Collection[Entry | Skill]) -> "Edits":
+    def only(self, items: Collection[Entry | Skill]) -> Edits:
         return Edits(tuple(e for e in self.entries if e in items), tuple(s for s in self.skills if s in items))
 
     def applied(self, harness: Harness) -> Harness:
@@ -124,5 +121,5 @@ def _cyclic(needs: Mapping[str, Iterable[str]]) -> bool:
     return False
 
 
-def _merged(items: Iterable[Item], edits: Iterable[Item]) -> tuple[Item, ...]:
+def _merged[Item: Entry | Skill](items: Iterable[Item], edits: Iterable[Item]) -> tuple[Item, ...]:
     return tuple({item.id: item for item in (*items, *edits)}.values())

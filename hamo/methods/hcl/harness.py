@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hamo.core.records import Task
+from hamo.methods.clipping import clip
 from hamo.methods.hcl.prompts import SLOTS, Prompts
-from hamo.methods.hcl.words import clip, overlap, words
+from hamo.methods.hcl.words import overlap, words
 from hamo.steps.sections.hcl import HclSettings
 
 Result = Literal["malformed", "failure", "success"]
@@ -62,7 +63,7 @@ class Harness:
     skills: tuple[Skill, ...]
 
     @classmethod
-    def starting(cls, settings: HclSettings) -> "Harness":
+    def starting(cls, settings: HclSettings) -> Harness:
         return cls(
             Prompts(**{name: getattr(settings, name) for name in SLOTS}),
             tuple(Entry(f"given{n}", "strategy", text) for n, text in enumerate(settings.notes, 1)),

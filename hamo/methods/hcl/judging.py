@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hamo.core.records import Task
+from hamo.methods.clipping import clip
 from hamo.methods.hcl.attempts import Lived, live_through, question
 from hamo.methods.hcl.drafts import TRACE, Edits, credited, entry_of, fault, self_contained, skill_of, write_draft
 from hamo.methods.hcl.harness import Anchor, Entry, Harness, HclState, Skill, listing
 from hamo.methods.hcl.replies import Verdict
-from hamo.methods.hcl.words import clip
 from hamo.methods.prompting import chat_agent
 from hamo.steps.steps import Steps
 

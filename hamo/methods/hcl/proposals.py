@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 from typing import get_args
 
+from hamo.methods.clipping import clip
 from hamo.methods.hcl.attempts import Lived, question
 from hamo.methods.hcl.harness import Anchor, Entry, Result, Skill, listing
 from hamo.methods.hcl.prompts import SLOTS, placeholders
 from hamo.methods.hcl.replay_gate import Standing
 from hamo.methods.hcl.replies import GeneralSkill, GeneralSkills, Notes, Picks, Rewrite
-from hamo.methods.hcl.words import clip, clusters_first, diverse
+from hamo.methods.hcl.words import clusters_first, diverse
 from hamo.steps.steps import Steps
 
 SHOWN = 12_000  # characters of a batch's episodes in one question

@@ -97,7 +97,7 @@ class ReplayGate:
                 return Ruling(False, f"over the budget: {facts}")
             return Ruling(True, f"gained: {facts}", (standing.score, -lost, standing.wins))
 
-        return await asyncio.gather(*map(ruling, candidates, after, problems))
+        return await asyncio.gather(*map(ruling, candidates, after, problems, strict=True))
 
     async def _won(self, harness: Harness, anchors: Sequence[Anchor]) -> list[Anchor]:
         self.episodes += len(anchors)

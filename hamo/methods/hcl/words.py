@@ -4,17 +4,8 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TypeVar
-
-T = TypeVar("T")
 
 SAME_CLUSTER = 0.82
-
-
-def clip(text: str, length: int) -> str:
-    """At most `length` characters. The middle goes, since a question or a result often comes last."""
-    head = 2 * (length - 3) // 3
-    return text if len(text) <= length else f"{text[:head]} … {text[len(text) - (length - 3 - head) :]}"
 
 
 @lru_cache(maxsize=4096)  # the router ranks the same memories again and again
@@ -31,7 +22,7 @@ def jaccard(one: frozenset[str], other: frozenset[str]) -> float:
     return len(one & other) / len(one | other) if one or other else 1.0
 
 
-def diverse(items: Sequence[T], text: Callable[[T], str]) -> list[T]:
+def diverse[T](items: Sequence[T], text: Callable[[T], str]) -> list[T]:
     """The first item, then each time the one that is least like any before it."""
     bags = [words(text(item)) for item in items]
     likeness = dict.fromkeys(range(len(items)), 0.0)
@@ -43,7 +34,7 @@ def diverse(items: Sequence[T], text: Callable[[T], str]) -> list[T]:
     return ordered
 
 
-def clusters_first(items: Sequence[T], text: Callable[[T], str]) -> list[T]:
+def clusters_first[T](items: Sequence[T], text: Callable[[T], str]) -> list[T]:
     """The first item of each cluster of near-equal texts, then the others."""
     leaders: list[frozenset[str]] = []
     first: list[T] = []

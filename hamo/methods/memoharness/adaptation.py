@@ -8,11 +8,12 @@ from statistics import fmean
 from hamo.core.keys import derive_seed
 from hamo.core.protocols import Agent
 from hamo.core.records import environment_of
+from hamo.methods.clipping import clip_line
 from hamo.methods.memoharness.bank import Bank, Case, Entry
 from hamo.methods.memoharness.briefs import TEXT, Evidence, entry_line, pattern_lines, rules_of
 from hamo.methods.memoharness.cases import Outfitter
 from hamo.methods.memoharness.controller import Duty, Proposal, propose
-from hamo.methods.memoharness.harness import PLAYBOOK, Harness, clip, spell
+from hamo.methods.memoharness.harness import PLAYBOOK, Harness, spell
 from hamo.steps.steps import Steps
 
 ADAPT = Duty(
@@ -71,7 +72,9 @@ async def _adapt(harness: Harness, bank: Bank, case: Case, shared: Evidence, ste
         "Nearest successes": nearest(settings.successes, success=True),
         "Nearest failures": nearest(settings.failures, success=False),
     }
-    request = f"The new task, in {case.environment}: {clip(case.goal, SHOWN)}\n{clip(case.observation, SHOWN)}"
+    request = (
+        f"The new task, in {case.environment}: {clip_line(case.goal, SHOWN)}\n{clip_line(case.observation, SHOWN)}"
+    )
     return await propose(ADAPT, harness, evidence, request, derive_seed(steps.seed("adapt"), case.task.id), steps)
 
 

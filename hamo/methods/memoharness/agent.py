@@ -58,7 +58,7 @@ class HarnessAgent:
     def experience(self) -> str:
         return _joined(self.account, _titled("Playbook", self.harness.playbook), self.chat.experience)
 
-    def start(self, opening: Opening) -> "HarnessPlayer":
+    def start(self, opening: Opening) -> HarnessPlayer:
         return HarnessPlayer(self, opening)
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from hamo.core.records import Ending, Episode, ScoringRule, Task, task_of
 from hamo.memory.retrieval import DECIMALS, Vectors
+from hamo.methods.clipping import clip_line
 from hamo.methods.memoharness.diagnosis import Diagnosis, diagnose
-from hamo.methods.memoharness.harness import Changes, Harness, clip
+from hamo.methods.memoharness.harness import Changes, Harness
 from hamo.steps.sections.memoharness import Dimension
 
 RECENT = 5  # rewards in a case's mean and trend
@@ -34,7 +35,7 @@ class Case:
     def complexity(self) -> float:
         return min(1, len(self.goal.split()) / 50)
 
-    def affinity(self, other: "Case") -> float:
+    def affinity(self, other: Case) -> float:
         """The features' share of the richer similarity, without the terms that are equal for all cases."""
         same = self.environment == other.environment
         return 3 * same + (same and self.task.kind == other.task.kind) + 1 - abs(self.complexity - other.complexity)
@@ -70,7 +71,7 @@ class Standing:
     trend: str
 
     @classmethod
-    def of(cls, entries: Sequence[Entry]) -> "Standing":
+    def of(cls, entries: Sequence[Entry]) -> Standing:
         streak = next((n for n, entry in enumerate(reversed(entries)) if entry.success), len(entries))
         rewards = [entry.reward for entry in entries[-RECENT:]]
         step = round((rewards[-1] - rewards[0]) / max(len(rewards) - 1, 1), DECIMALS)
@@ -106,9 +107,7 @@ class Candidate:
     tokens: float
 
     @classmethod
-    def of(
-        cls, stage: int, number: int, harness: Harness, episodes: Sequence[Episode], rule: ScoringRule
-    ) -> "Candidate":
+    def of(cls, stage: int, number: int, harness: Harness, episodes: Sequence[Episode], rule: ScoringRule) -> Candidate:
         reward = round(fmean(reward_of(episode, rule) for episode in episodes), DECIMALS)
         successes = fmean(episode.ending is Ending.SUCCESS for episode in episodes)
         return cls(stage, number, harness, reward, successes, fmean(episode.usage.total for episode in episodes))
@@ -136,7 +135,7 @@ class Bank:
             for turn in episode.turns
             if turn.outcome
         ]
-        last = " | ".join(f"{clip(action, 80)} -> {clip(answer, 100)}" for action, answer, _ in turns[-3:])
+        last = " | ".join(f"{clip_line(action, 80)} -> {clip_line(answer, 100)}" for action, answer, _ in turns[-3:])
         steps = [(action, answer) for action, answer, valid in turns if valid]
         return Entry(
             case=case,
@@ -151,7 +150,7 @@ class Bank:
             solution=_solution(steps, verbs) if diagnosis.success else "",
         )
 
-    def with_round(self, entries: Sequence[Entry], candidate: Candidate) -> "Bank":
+    def with_round(self, entries: Sequence[Entry], candidate: Candidate) -> Bank:
         archive = (*self.archive, candidate)
         return replace(self, entries=(*self.entries, *entries), archive=archive, fresh=self.fresh + len(entries))
 
@@ -175,7 +174,7 @@ class Bank:
         failing = (case for case in cases if self.standing(case).streak >= streak)
         return sorted(failing, key=lambda case: -self.standing(case).streak)
 
-    def near(self, case: Case, features: bool) -> "Neighbours":
+    def near(self, case: Case, features: bool) -> Neighbours:
         """Every other case, the nearest first. Ties go to the lower id."""
         if not self.entries:
             return Neighbours(())
@@ -209,8 +208,10 @@ def _solution(steps: Sequence[tuple[str, str]], verbs: Sequence[str]) -> str:
     A model may copy the layout. So the label is one that the parser drops, and nothing follows a single answer.
     """
     label = "Action" if verbs else "Answer"
-    actions = [f"{label}: {clip(action, 200)}" for action, _ in steps]
+    actions = [f"{label}: {clip_line(action, 200)}" for action, _ in steps]
     room = min(200, (SOLUTION - sum(len(action) + 2 for action in actions)) // max(len(steps), 1))
     if verbs and room >= 20:
-        return "\n".join(f"{action}\n{clip(answer, room)}" for action, (_, answer) in zip(actions, steps, strict=True))
-    return clip(" ".join(actions), SOLUTION)
+        return "\n".join(
+            f"{action}\n{clip_line(answer, room)}" for action, (_, answer) in zip(actions, steps, strict=True)
+        )
+    return clip_line(" ".join(actions), SOLUTION)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from hamo.core.records import Dialogue, Message
+from hamo.methods.clipping import clip_line
 from hamo.methods.memoharness.bank import Bank, Case, Entry, Pattern
-from hamo.methods.memoharness.harness import clip
 from hamo.steps.steps import Steps
 
 FRAME, BREAK = 32, 2  # tokens of chat template around a question, and between its lines
@@ -35,7 +35,7 @@ def brief(role: str, instructions: str, evidence: Evidence, subject: str, steps:
 
 
 def rules_of(rules: str) -> dict[str, list[str]]:
-    return {"The agent's rules": [clip(line, 1000) for line in rules.splitlines() if line.strip()][:60]}
+    return {"The agent's rules": [clip_line(line, 1000) for line in rules.splitlines() if line.strip()][:60]}
 
 
 def outcome_line(entry: Entry) -> str:
@@ -46,14 +46,14 @@ def outcome_line(entry: Entry) -> str:
 
 def entry_line(entry: Entry, harness: str) -> str:
     """`harness` says what it was played with."""
-    return f'- "{clip(entry.case.goal, 240)}" [{harness}] {outcome_line(entry)}. Last turns: {entry.last_turns}'
+    return f'- "{clip_line(entry.case.goal, 240)}" [{harness}] {outcome_line(entry)}. Last turns: {entry.last_turns}'
 
 
 def standing_line(case: Case, bank: Bank) -> str:
     standing = bank.standing(case)
     failures = ", ".join(f"{count} {dimension}" for dimension, count in standing.failures.most_common())
     return (
-        f'"{clip(case.goal, 240)}" has failed {standing.streak} times running. Failures: {failures}. '
+        f'"{clip_line(case.goal, 240)}" has failed {standing.streak} times running. Failures: {failures}. '
         f"Recent reward {standing.reward:.2f}, {standing.trend}."
     )
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from hamo.core.protocols import Agent
 from hamo.core.records import Opening, environment_of
+from hamo.methods.clipping import clip_line
 from hamo.methods.memoharness.agent import HarnessAgent
 from hamo.methods.memoharness.bank import Bank, Case, Entry
-from hamo.methods.memoharness.harness import Harness, clip
+from hamo.methods.memoharness.harness import Harness
 from hamo.methods.prompting import chat_agent
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
@@ -34,7 +35,9 @@ class Outfitter:
         if harness == Harness() and not account:
             return self.base
         solved, attempts = self._recall(harness, case, bank)
-        shown = [f"Task: {clip(e.case.goal, GOAL)}\n{clip(e.case.observation, GOAL)}\n{e.solution}" for e in solved]
+        shown = [
+            f"Task: {clip_line(e.case.goal, GOAL)}\n{clip_line(e.case.observation, GOAL)}\n{e.solution}" for e in solved
+        ]
         experience = self._settings.prompts.experience.format(cards="\n\n".join(shown)) if shown else ""
         if attempts:
             experience = f"How attempts at similar tasks ended:\n{''.join(map(_report, attempts))}\n{experience}"
@@ -59,4 +62,4 @@ class Outfitter:
 
 def _report(entry: Entry) -> str:
     verdict = entry.diagnosis.analysis if entry.success else f"failed: {entry.diagnosis.analysis}"
-    return f'- "{clip(entry.case.goal, GOAL)}" {verdict}. Last turns: {entry.last_turns}\n'
+    return f'- "{clip_line(entry.case.goal, GOAL)}" {verdict}. Last turns: {entry.last_turns}\n'

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hamo.core.records import Ending, Episode, Turn
-from hamo.methods.memoharness.harness import clip
+from hamo.methods.clipping import clip_line
 from hamo.methods.memoharness.repair import is_action
 from hamo.steps.sections.memoharness import Dimension
 
@@ -53,9 +53,9 @@ def _faults(episode: Episode, verbs: Sequence[str]) -> Iterator[tuple[Dimension,
         yield "tools", f"{rejected} of {turns} actions were rejected"
     for (action, _), times in Counter((action, outcome.observation) for action, outcome in answered).most_common(1):
         if times >= LOOP:
-            yield "memory", f'"{clip(action, 50)}" got the same answer {times} times'
+            yield "memory", f'"{clip_line(action, 50)}" got the same answer {times} times'
     if episode.ending is Ending.FAILURE:
-        yield "context", f'its own choice "{clip(answered[-1][0], 50)}" ended the task'
+        yield "context", f'its own choice "{clip_line(answered[-1][0], 50)}" ended the task'
     elif episode.ending is Ending.CONTEXT_LIMIT:
         yield "context", "the prompt outgrew the model's context"
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import Field, create_model
 
 from hamo.core.settings import setting
+from hamo.methods.clipping import clip_line
 from hamo.steps.sections.memoharness import Dimension
 
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
@@ -65,7 +66,7 @@ class Harness:
         dimension="output",
     )
 
-    def changes_from(self, other: "Harness") -> Changes:
+    def changes_from(self, other: Harness) -> Changes:
         return {name: value for name, value in asdict(self).items() if value != getattr(other, name)}
 
     def parts(self) -> dict[str, str]:
@@ -81,16 +82,9 @@ class Harness:
 DIMENSION_OF: dict[str, Dimension] = {item.name: item.metadata["dimension"] for item in fields(Harness)}
 
 
-def clip(text: str, most: int) -> str:
-    """On one line, in at most so many characters. A long text loses its middle, since both ends tell more."""
-    line = " ".join(text.split())
-    kept = (most - 5) // 2
-    return line if len(line) <= most else f"{line[:kept]} ... {line[-kept:]}"
-
-
 def spell(changes: Changes, most: int = PLAYBOOK) -> str:
     """As `name = value`, with the values in JSON and texts clipped."""
-    values = {name: clip(v, most) if isinstance(v, str) and len(v) > most else v for name, v in changes.items()}
+    values = {name: clip_line(v, most) if isinstance(v, str) and len(v) > most else v for name, v in changes.items()}
     return "; ".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in values.items()) or "none"
 
 

@@ -7,9 +7,10 @@ from typing import Annotated
 from pydantic import Field
 
 from hamo.core.keys import derive_seed
+from hamo.methods.clipping import clip_line
 from hamo.methods.memoharness.bank import Bank, Case, Pattern
 from hamo.methods.memoharness.briefs import TEXT, brief, outcome_line, pattern_lines, pattern_text, standing_line
-from hamo.methods.memoharness.harness import DIMENSIONS, clip, menu, spell
+from hamo.methods.memoharness.harness import DIMENSIONS, menu, spell
 from hamo.steps.sections.memoharness import Dimension
 from hamo.steps.steps import Steps
 
@@ -100,7 +101,7 @@ def _by_rule(bank: Bank, failing: Sequence[Case]) -> list[Finding]:
     findings = []
     for dimension in DIMENSIONS:
         numbers = tuple(number for number, own in enumerate(blamed, 1) if own == dimension)
-        kinds = clip(", ".join(sorted({failing[number - 1].task.kind for number in numbers})), 200)
+        kinds = clip_line(", ".join(sorted({failing[number - 1].task.kind for number in numbers})), 200)
         symptom, change = RULES[dimension]
         findings.append(Finding(f"Tasks ({kinds}) {symptom}.", numbers, dimension, change, "Fewer such failures."))
     return sorted((each for each in findings if len(each.cases) >= SUPPORT), key=lambda f: -len(f.cases))[:PATTERNS]

@@ -48,7 +48,7 @@ class Search:
     rejected: list[str] = field(default_factory=list)  # by the canary, the latest first
 
     @classmethod
-    async def of(cls, stage: Stage, steps: Steps) -> "Search":
+    async def of(cls, stage: Stage, steps: Steps) -> Search:
         searched, held_out = sample_sizes(len(stage.tasks), steps.settings.memoharness)
         deck = generator(steps.seed("cases")).sample(stage.tasks, len(stage.tasks))
         openings = await steps.openings(stage.domain, deck[:searched] + deck[len(deck) - held_out :])

@@ -60,7 +60,7 @@ class Clients:
             content = await self._negotiate(endpoint, question)
         try:
             reply, usage = dialect.read_completion(content)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             said = self._shown(endpoint, content.decode(errors="replace"))[:QUOTED]
             raise _failure(endpoint, f"sent no finished chat completion, but: {said}") from None
         if usage is None:

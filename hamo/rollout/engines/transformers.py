@@ -33,7 +33,7 @@ WORTH_WAITING = 16  # a request waits one pass if another is about to encode thi
 @dataclass(eq=False)
 class _Job:
     request: Request
-    done: "asyncio.Future[Completion]"
+    done: asyncio.Future[Completion]
     history: History
     sample: Sampler
     rng: torch.Generator = field(init=False)

@@ -48,7 +48,7 @@ class EvoHarnessSettings:
         """In a fixed order, so that the order in a sweep file changes no key."""
         return tuple(part for part in PARTS if part in self.workspace and self.mode != "env_only")
 
-    def in_learning(self, teacher: bool) -> "EvoHarnessSettings":
+    def in_learning(self, teacher: bool) -> EvoHarnessSettings:
         """Without what only testing reads, so that arms which differ in that alone share their updates."""
         free_turns = self.free_turns if teacher else None
         return replace(self, workspace=self.enabled, meta_actions="charged", free_turns=free_turns)

@@ -76,7 +76,7 @@ def pipeline(version: str, folder: Path) -> str | None:
             raise FetchError(f"it lacks {name}")
     try:
         found = json.loads((folder / "meta.json").read_bytes())["version"]
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         raise FetchError("its meta.json states no version") from None
     return None if found == version else f"it is version {found}, not {version}"
 

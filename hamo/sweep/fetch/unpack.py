@@ -45,7 +45,7 @@ def unzip(archive: Path, root: str, draft: Path, wanted: Callable[[Path], bool] 
                     file.parent.mkdir(parents=True, exist_ok=True)
                     with source.open(entry) as content, file.open("wb") as output:
                         shutil.copyfileobj(content, output)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
+    except zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError:
         raise FetchError(f"{archive.name} is not a whole zip file") from None
 
 
@@ -68,9 +68,9 @@ def conversations(archives: Sequence[Path], draft: Path) -> None:
             for tree in _trees(archives[0]):
                 if messages := _best_branch(tree["prompt"]):
                     output.write(json.dumps({"messages": messages}) + "\n")
-    except (gzip.BadGzipFile, zlib.error, EOFError):
+    except gzip.BadGzipFile, zlib.error, EOFError:
         raise FetchError(f"{archives[0].name} is not a whole gzip file") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except ValueError, KeyError, TypeError, AttributeError, RecursionError:
         raise FetchError(f"{archives[0].name} does not hold OpenAssistant's message trees") from None
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from hamo.core.errors import PromptTooLong
 from hamo.core.records import Opening, Outcome, Reply, Task
+from hamo.methods.clipping import clip
 from hamo.methods.hcl.agent import HclAgent
 from hamo.methods.hcl.harness import Entry, Harness, Skill, nearest_memories
-from hamo.methods.hcl.words import clip
 from hamo.steps.sections.hcl import HclSettings
 from hamo.steps.settings import Settings
 from tests.methods.hcl.cast import Cast, listed
@@ -139,4 +139,4 @@ def test_a_skill_brings_those_that_it_depends_on():
 
 
 def test_a_clipped_text_keeps_both_ends():
-    assert (clip("abcdefghijklmnop", 12), clip("abc", 3)) == ("abcdef … nop", "abc")
+    assert (clip("abcdefghijklmnop", 13), clip("abc", 3)) == ("abcd ... mnop", "abc")

@@ -3,8 +3,9 @@
 import re
 
 from hamo.core.records import Opening
+from hamo.methods.clipping import clip_line
 from hamo.methods.evoharness.beliefs.belief import HELD, Aim, Places
-from hamo.methods.evoharness.texts import clip, plain
+from hamo.methods.evoharness.texts import plain
 
 _ROOM = re.compile(r"(?:this (?:room|outside location) is called|you (?:move|teleport) to) the ([^.]+)\.")
 _MOVED = re.compile(r"you move the (.+?) to the ([^.]+)\.")
@@ -45,7 +46,7 @@ class Laboratory(Places):
         elif switched := _SWITCHED.match(observation):
             self._state(switched[1], switched[2])
         elif (measured := _MEASURED.search(observation)) and (used := _USED_ON.fullmatch(plain(action))):
-            self.flag(clip(used[1], 60), "temperature", f"measured at {measured[1]}")
+            self.flag(clip_line(used[1], 60), "temperature", f"measured at {measured[1]}")
 
     def aim(self, action: str) -> Aim | None:
         """What is focused on, and where a thing is moved, is often the task's answer."""

@@ -6,8 +6,9 @@ import re
 from hamo.core.records import Opening
 from hamo.envs.webshop.goals import split_budget
 from hamo.envs.webshop.pages import BUY, DETAILS, NEXT, PREVIOUS, RESTART, SEPARATOR
+from hamo.methods.clipping import clip_line
 from hamo.methods.evoharness.beliefs.belief import SHOWN, Aim, Belief
-from hamo.methods.evoharness.texts import clip, plain
+from hamo.methods.evoharness.texts import plain
 
 PRODUCTS = 64
 
@@ -72,7 +73,7 @@ class Basket(Belief):
 
     def _product(self, id: str) -> str:
         title, price = self._products.get(id, ("", ""))
-        return f"{id}: {clip(title, 120)}, {price}" if title else id
+        return f"{id}: {clip_line(title, 120)}, {price}" if title else id
 
     def _price(self) -> str:
         return "There is no price limit." if math.isinf(self._limit) else f"Price limit: ${self._limit:.2f}."
