@@ -124,7 +124,8 @@ def _gathered(
 def _told(episode: Evidence, room: int) -> str:
     runs = ((clip_line(action, 200), len(list(run))) for action, run in groupby(episode.actions))
     actions = "; ".join(action + f" ({count} times)" * (count > 1) for action, count in runs)
-    head = f"{'Success' if episode.won else 'Failure'}, score {episode.score:g}. Task: {clip_line(episode.goal, room // 3)}"
+    result = f"{'Success' if episode.won else 'Failure'}, score {episode.score:g}"
+    head = f"{result}. Task: {clip_line(episode.goal, room // 3)}"
     tail = f"Last observation: {clip_line(episode.last_observation, min(room // 8, 300))}"
     return f"{head}\nActions: {clip_line(actions, room - size(head + tail) - 20) or 'none'}\n{tail}"
 
