@@ -188,8 +188,7 @@ def _learned(study: Gathered) -> Table:
     rows = []
     for name, arm in study.arms.items():
         for stage, taught in enumerate(arm.taught, 1):
-            noted = [trial.notes[stage] for trial in study.trials[name] if trial.learned >= stage]
-            if noted := [notes for notes in noted if "harness" in notes]:
+            if noted := [t.notes[stage] for t in study.trials[name] if "harness" in t.notes.get(stage, {})]:
                 verdicts = Counter(each["kept"] for notes in noted for each in notes.get("decisions", ()))
                 means = (say.number(verdicts[kept] / len(noted)) for kept in (True, False))
                 rows.append([name, f"{stage} {taught}", str(len(noted)), *means])
