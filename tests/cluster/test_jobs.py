@@ -29,6 +29,7 @@ def one_worker(tmp_path_factory, qwen):
     return user
 
 
+@pytest.mark.slow
 def test_a_study_on_two_nodes_and_s3_matches_one_node_and_leaves_no_secret_or_process(two_nodes, s3, tmp_path, qwen):
     (alone := User(tmp_path, qwen.checkpoint.path)).run()
     user = Submitter(two_nodes, tmp_path, qwen.checkpoint.path, place_of(f"s3://studies/{uuid.uuid4().hex}"))

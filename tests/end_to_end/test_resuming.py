@@ -2,6 +2,7 @@ import os
 import signal
 
 import psutil
+import pytest
 
 from tests.command import descendants, until
 from tests.scripted import hamo
@@ -16,6 +17,7 @@ def test_a_batch_system_s_sigterm_ends_the_run_in_good_order(user):
     assert "Interrupted" in user.output
 
 
+@pytest.mark.slow
 def test_ctrl_c_loses_no_step_and_each_further_run_computes_only_what_is_new(user):
     process = user.start("method=model_only")
     until(lambda: user.stored("train"), process)
@@ -43,6 +45,7 @@ def test_ctrl_c_loses_no_step_and_each_further_run_computes_only_what_is_new(use
     assert user.scores[:3] == scores
 
 
+@pytest.mark.slow
 def test_losses_status_and_a_report_are_live_while_a_training_runs(user):
     process = user.start("method=model_only", "train.steps=100000")
     until(lambda: list(user.results.glob("wandb/offline-run-*")) and user.stored("expert"), process)

@@ -28,6 +28,7 @@ def pretend_gpu(tmp_path):
     return {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
 
 
+@pytest.mark.slow
 def test_an_outage_that_lasts_is_reported_and_never_scored(user):
     process = user.start("method=base")
     while process.poll() is None:
@@ -39,6 +40,7 @@ def test_an_outage_that_lasts_is_reported_and_never_scored(user):
     assert not user.stored("evaluate")
 
 
+@pytest.mark.slow
 def test_an_engine_that_cannot_load_is_retried_and_its_cause_named(user, qwen):
     broken = shutil.copytree(qwen.checkpoint.path, user.folder / "broken")
     (broken / "model.safetensors").write_bytes(b"cut short")
@@ -73,6 +75,7 @@ with Cluster().running(pathlib.Path("colleague.log")):
 """
 
 
+@pytest.mark.slow
 def test_waiting_for_a_gpu_times_out_and_names_the_shortage(user, pretend_gpu):
     shared = QUIET | pretend_gpu | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
     options = {"cwd": user.folder, "env": os.environ | shared, "stdin": PIPE, "stdout": PIPE, "text": True}
