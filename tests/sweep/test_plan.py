@@ -38,7 +38,7 @@ def test_the_papers_studies_are_planned_without_ray_weights_data_or_java(tmp_pat
 def test_every_shipped_sweep_has_a_plan_and_the_papers_declare_claims(name, tmp_path):
     assert "Estimate: " in hamo("plan", name, "--out", tmp_path)
     study = expand_study(name)
-    assert study.settings.paper == (name in ARMS)
+    assert study.settings.paper == (name in ARMS and name != "methods")
     assert study.claims or name in ("domains", "smoke")
 
 
