@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 _THOUGHTS = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL | re.IGNORECASE)
+_THOUGHTS_OR_BRACE = re.compile(rf"{_THOUGHTS.pattern}|\{{", _THOUGHTS.flags)
 _FENCE = re.compile(r"^[ \t]*```\w*[ \t]*$", re.MULTILINE)
 _TAGGED = re.compile(r"<action>(.*?)(?:</action>|\Z)", re.DOTALL | re.IGNORECASE)
 _JSON_FIELD = re.compile(r'"action"\s*:\s*"([^"]*)"', re.IGNORECASE)
@@ -27,6 +28,12 @@ def verbs_of(actions: Iterable[str]) -> tuple[str, ...]:
 
 def without_thoughts(reply: str) -> str:
     return _THOUGHTS.sub("", reply)
+
+
+def braced(reply: str) -> str:
+    """From the first brace outside thoughts to the last brace. Think tags between them are text."""
+    starts = (found.start() for found in _THOUGHTS_OR_BRACE.finditer(reply) if found[0] == "{")
+    return reply[next(starts, len(reply)) : reply.rfind("}") + 1]
 
 
 def parse_action(reply: str, verbs: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from hamo.rollout.parsing import without_thoughts
+from hamo.rollout.parsing import braced
 
 
 @cache
@@ -21,9 +21,9 @@ def schema_of(shape: Any) -> str:
 
 def read_json[T](reply: str, shape: type[T]) -> T | None:
     """The reply's object, whatever words or fences surround it. None if it is malformed or has another shape."""
-    text, (kind, _) = without_thoughts(reply), _adapter(shape)  # type: ignore[arg-type]
+    kind, _ = _adapter(shape)  # type: ignore[arg-type]
     try:
-        value: T = kind.validate_json(text[text.index("{") : text.rindex("}") + 1])
+        value: T = kind.validate_json(braced(reply))
     except ValueError:
         return None
     return value

@@ -89,8 +89,9 @@ class Ask(Step[Answer | None]):
         try:
             if isinstance(self.served, Endpoint):
                 reply, usage = await compute.chat(self.served, Question(self.messages, self.decoding, self.seed))
-                # Not every server lets thinking be turned off, and thoughts do not belong on a card.
-                return Answer(replace(reply, text=without_thoughts(reply.text).strip()), usage)
+                if self.decoding.schema is None:  # not every server can stop thinking, which does not belong on a card
+                    reply = replace(reply, text=without_thoughts(reply.text).strip())
+                return Answer(reply, usage)
             renderer = load_renderer(self.served.backbone.checkpoint.path)
             generate = partial(compute.generate, self.served)
             model = Transcript(generate, renderer, self.served.context, None, self.decoding, self.seed)

@@ -103,14 +103,16 @@ class Steps:
         return [replace(trajectory, domain=domain) for trajectory in won]
 
     async def cards(self, trajectories: Sequence[Trajectory]) -> Memory:
-        """A memory with one card per trajectory."""
+        """A memory with one card per trajectory. Without an outline, a card lists the actions."""
         if self.settings.cards.outline == "llm":
             answers = await self._outlines(trajectories, self.settings.cards.answer_chars)
             self.notes["outlines_cut_off"] = sum(answer.reply.cut_off for answer in answers)
             outlines = [answer.reply.text for answer in answers]
+            if "" in outlines or isinstance(self.models.distiller, Endpoint):
+                self.journal.count("distiller", len(outlines), unusable=outlines.count(""))
         else:
-            outlines = [list_actions(trajectory) for trajectory in trajectories]
-        cards = [Card.of(trajectory, outline) for trajectory, outline in zip(trajectories, outlines, strict=True)]
+            outlines = [""] * len(trajectories)
+        cards = [Card.of(t, outline or list_actions(t)) for t, outline in zip(trajectories, outlines, strict=True)]
         vectors = await self.embed([card.text(self.settings.retrieval.key) for card in cards])
         return Memory() + Memory(tuple(cards), vectors)
 
@@ -164,10 +166,10 @@ class Steps:
         temperature: float = 0,
         sound: Callable[[T], object] = lambda _: True,
     ) -> T | None:
-        """A role's reply as a `shape`. None, and counted, if it has another shape or is not `sound`."""
+        """A role's reply as a `shape`. None, and counted, if it is cut off, has another shape or is not `sound`."""
         decoding = Decoding(temperature, self.settings.roles.max_tokens, schema=schema_of(shape))
         [answer] = await self.runner.run([Ask(self.models.playing(role), question, decoding, seed)])
-        value = read_json(answer.reply.text, shape) if answer else None
+        value = read_json(answer.reply.text, shape) if answer and not answer.reply.cut_off else None
         usable = value is not None and bool(sound(value))
         self.journal.count(role, 1, unusable=not usable)
         return value if usable else None

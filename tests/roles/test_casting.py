@@ -1,11 +1,17 @@
 """Roles in a study: who plays them, what is stored, and what the commands say."""
 
+import asyncio
 import json
+from dataclasses import dataclass
 
 import pytest
 
 from hamo.core.endpoints import Endpoint
+from hamo.core.records import Message
 from hamo.runtime.resources import Effort
+from hamo.steps.runner import Executor, Runner
+from hamo.steps.settings import Settings
+from hamo.steps.steps import Models, Steps
 from hamo.sweep.schema import ARM_SPECS
 from tests.endpoints import ROLES, SECRET, Connected, completion, costs, holding, refusal
 from tests.roles.panel import ADVISERS, PANEL
@@ -57,11 +63,40 @@ def test_an_outage_is_an_error_and_a_second_run_asks_again(lab, server):
     assert (notes["votes"]["judge"], notes["taught"][0]) == ("yes", "success")
 
 
-@pytest.mark.parametrize("response", [completion("I cannot say."), refusal(400, "maximum context length")])
-def test_a_malformed_reply_or_an_overlong_prompt_is_counted_as_unusable(lab, server, response):
+@pytest.mark.parametrize(
+    "response",
+    [
+        completion("I cannot say."),
+        completion(f"At first I would say {YES}, but", finish="length"),
+        refusal(400, "maximum context length"),
+    ],
+)
+def test_a_malformed_or_cut_off_reply_or_an_overlong_prompt_is_counted_as_unusable(lab, server, response):
     server.respond = lambda request: response
     notes = lab.trial(*PANEL, f"roles.judge={server.name}", compute=local()).notes[1]
     assert notes["votes"]["judge"] is None and notes["replies"]["judge"] == {"asked": 1, "unusable": 1}
+
+
+@pytest.mark.parametrize("text", ["Never write <think>.", "Put <think>reasons</think> first.", "Drop </think>."])
+@pytest.mark.parametrize("thoughts", ["", "<think>Perhaps {}.</think>\n", "Perhaps {}.\n</think>\n"])
+def test_think_tags_inside_a_replys_json_stay_text(lab, server, text, thoughts):
+    @dataclass(frozen=True)
+    class Note:
+        text: str
+
+    server.respond = lambda request: completion(thoughts + json.dumps({"text": text}))
+    runner = Runner(lab.store, Executor(lab.store, local()).provide)
+    models = Models(None, roles=(("judge", Endpoint.of(server.name, "judge")),))
+    consulted = Steps(runner, Settings(), models, 0, 1).consult("judge", (Message("user", "Well?"),), Note, 0)
+    assert asyncio.run(consulted) == Note(text)
+
+
+def test_a_card_whose_outline_is_blank_lists_the_actions_and_is_counted(lab, server):
+    server.respond = lambda request: completion("<think>So", finish="length")
+    notes = lab.trial("method=harness_only", f"roles.distiller={server.name}", compute=local()).notes[1]
+    shown = {rollout.agent.experience for rollout in lab.compute.rollouts} - {""}
+    assert shown and all("Strategy:\n1. go on\n2. go on" in text for text in shown)
+    assert notes["replies"] == {"distiller": {"asked": 8, "unusable": 8}}
 
 
 def test_a_teacher_forgets_old_turns_when_the_server_is_full(lab, server):

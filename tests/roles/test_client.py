@@ -10,6 +10,7 @@ import pytest
 from hamo.core.errors import EndpointError, InputError, PromptTooLong
 from hamo.core.records import Decoding, Reply, Usage
 from hamo.rollout.endpoints import client
+from hamo.rollout.parsing import without_thoughts
 from hamo.rollout.shapes import schema_of
 from tests.endpoints import PLAIN, SECRET, Connected, Server, ask, completion, refusal
 from tests.roles.panel import Vote
@@ -187,3 +188,31 @@ def test_tokens_that_a_server_does_not_count_are_estimated_and_told(server):
     server.respond = lambda request: completion("x" * 40, usage=False)
     assert ask(server, compute=(compute := Connected()))[1] == Usage(1, 10)
     assert "estimated" in compute.switchboard.remarks[0]
+
+
+def test_a_reply_that_the_server_did_not_finish_never_passes_for_whole(server):
+    endings = ["content_filter", "model_length", "eos_token", None, "insufficient_system_resource"]
+    server.respond = in_turn(*(completion("half a", finish=ending) for ending in endings))
+    *answers, overloaded = ask(server, *[PLAIN] * 5)
+    assert [reply.cut_off for reply, _ in answers] == [True, True, False, False]
+    assert isinstance(overloaded, EndpointError)
+
+
+@pytest.mark.parametrize(
+    ("said", "kept"),
+    [
+        ("Action: jump? No.\n</think>\n\ngo on", "go on"),
+        ("<think>Hm.</think>go on", "go on"),
+        ('{"choice": "</think>"}', '{"choice": "</think>"}'),
+    ],
+)
+def test_thoughts_that_the_servers_template_opened_are_still_thoughts(server, said, kept):
+    server.respond = lambda request: completion(said)
+    assert without_thoughts(ask(server)[0].text).strip() == kept
+
+
+@pytest.mark.parametrize("status", [200, 400, 500])
+def test_a_key_is_hidden_even_where_it_comes_back_escaped(server, monkeypatch, status):
+    monkeypatch.setenv("HAMO_API_KEY", secret := f"{SECRET}/a\\b'c\"d")
+    server.respond = lambda request: (status, json.dumps({"error": {"message": secret}}).replace("/", "\\/").encode())
+    assert "[key]" in str(error := ask(server)) and SECRET not in str(error)

@@ -20,6 +20,9 @@ TOO_LONG = re.compile(
     r"|max_model_len|max_tokens must be at least 1",  # vLLM lowers the limit to the room that the prompt leaves
     re.IGNORECASE,
 )
+# Servers have many names for a reply that ended by itself, so these list the other endings.
+GIVEN_UP = ("abort", "error", "insufficient_system_resource")
+CUT_OFF = ("length", "model_length", "content_filter")
 # A sampling parameter goes only if the server lacks it, and not because its value is out of range.
 _LACKS = r"(?=.*(unsupported|not support|unknown|unrecognized|not permitted))"
 # What a request can do without, the most harmless first: how a refusal names it, and what the user is told.
@@ -101,12 +104,18 @@ def read_completion(content: bytes) -> tuple[Reply, Usage | None]:
     mended = json.dumps(json.loads(content), ensure_ascii=False).encode(errors="replace")
     completion = _COMPLETION.validate_json(mended)
     [choice], counts = completion.choices, completion.usage or _Counts()
-    if choice.finish_reason in ("abort", "error"):
+    if choice.finish_reason in GIVEN_UP:
         raise ValueError("the server gave up on the reply")
     said = choice.message.content or ""
     text = said if isinstance(said, str) else "".join(part.text for part in said)
     usage = Usage(counts.prompt_tokens, counts.completion_tokens or 0) if counts.prompt_tokens else None
-    return Reply(text.strip(), cut_off=choice.finish_reason == "length"), usage
+    return Reply(_with_thoughts_opened(text.strip()), cut_off=choice.finish_reason in CUT_OFF), usage
+
+
+def _with_thoughts_opened(text: str) -> str:
+    """Some chat templates end the prompt with `<think>`, so that the reply has only the closing tag."""
+    before, closing, _ = text.partition("</think>")
+    return f"<think>{text}" if closing and "<think>" not in before and not before.startswith(("{", "```")) else text
 
 
 def estimated_usage(question: Question, reply: Reply) -> Usage:

@@ -19,7 +19,11 @@ class Key:
     secret: str = field(default="", repr=False)
 
     def hidden_in(self, text: str) -> str:
-        return text.replace(self.secret, "[key]") if len(self.secret) >= SHORTEST_SECRET else text
+        """Also where JSON or `repr` has put backslashes into it."""
+        if len(self.secret) < SHORTEST_SECRET:
+            return text
+        escaped = r"\\*".join(map(re.escape, self.secret.replace("\\", "") or self.secret))
+        return re.sub(escaped, "[key]", text)
 
 
 def read_keys(endpoints: Iterable[Endpoint]) -> dict[str, Key]:
