@@ -108,8 +108,36 @@ def test_any_accepted_answer_counts_and_the_expert_gives_the_first(tmp_path, mor
 def test_options_are_lettered_and_compared_by_letter(tmp_path, row):
     simulator, opening = opened(tmp_path, ROW | row)
     assert opening.observation.startswith("A. red\nB. green\nC. blue\n\n")
-    assert [simulator.step(reply).score for reply in "ABC"] == [0, 100, 0]
+    assert [simulator.step(reply).score for reply in (*"ABC", "green")] == [0, 100, 0, 0]
     assert simulator.expert(opening.task) == ["B"]
+
+
+@pytest.mark.parametrize(
+    ("row", "right"),
+    [
+        ({"options": ["Co", "CO", "C"], "answer": "CO"}, "B"),
+        ({"options": COLOURS, "answer": "red", "answers": ["blue", "crimson"]}, "AC"),
+        ({"options": COLOURS, "answer": None, "answers": ["green", "(c)"]}, "BC"),
+        ({"options": ["B", "A", "O"], "answer": "(A)"}, "A"),
+        ({"options": ["A", "B", "O"], "answer": "B"}, "B"),
+    ],
+)
+def test_every_accepted_answer_is_the_option_that_it_names(tmp_path, row, right):
+    simulator, _ = opened(tmp_path, ROW | row)
+    assert "".join(letter for letter in "ABC" if simulator.step(letter).score) == right
+
+
+@pytest.mark.parametrize(
+    ("context", "shown"),
+    [
+        ([{"title": None, "paragraph_text": "A city.", "is_supporting": True}], "A city."),
+        ({"paragraphs": [{"title": "Oslo", "text": "A city.", "gold": True}]}, 'paragraphs: ["Oslo: A city."]'),
+        ({"text": "A city.", "table": [{"year": 1040}]}, 'text: A city.\ntable: [{"year": 1040}]'),
+    ],
+)
+def test_no_layout_of_passages_shows_which_is_the_evidence(tmp_path, context, shown):
+    _, opening = opened(tmp_path, ROW | {"visible_context": context})
+    assert opening.observation.split("\n\n")[0] == shown
 
 
 def test_letters_go_as_far_as_the_options(tmp_path):
@@ -192,9 +220,11 @@ def test_a_node_reads_its_own_copy_of_the_working_folder_and_no_other_questions(
         ({"question": "q", "answer": ["x", "y"]}, "under `answers`"),
         ({"question": "q", "answer": 1, "options": COLOURS}, "'1' is neither a letter from A to C"),
         ({"question": "q", "answer": "D", "options": COLOURS}, "neither a letter"),
+        ({"question": "q", "answer": "a", "options": ["the", "a"]}, r"Write \(A\) or \(B\)"),
         ({"question": "q", "answer": "A", "options": "red, green"}, "not a list"),
         ({"question": "q", "answer": "x", "image": "cat.png"}, "it has an image"),
         ({"question": "\ud83d", "answer": "x"}, "half of an escaped character"),
+        (OTHER | {"context": json.loads("[" * 1500 + "]" * 1500)}, "nests too deeply"),
         (["q", "x"], "not an object"),
         (OTHER | {"id": "q1"}, "lines 1 and 2: two questions have the id 'q1'"),
     ],

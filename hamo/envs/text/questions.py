@@ -51,9 +51,12 @@ def read_question(row: Any, unread: set[str]) -> tuple[str, Question]:
     if not (answers := [answer for each in given if (answer := final_answer(_plain(each, "answer")))]):
         raise BadRecord("it has no `answer`")
     if options := _options(fields["options"]):
-        answers.insert(0, _letter(answers[0], options))
+        answers = _by_letter(answers, options)
     lettered = "\n".join(f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False))
-    shown = "\n\n".join(filter(None, [*map(_passage, _listed(fields["visible_context"])), lettered]))
+    try:
+        shown = "\n\n".join(filter(None, [*map(_passage, _listed(fields["visible_context"])), lettered]))
+    except RecursionError:
+        raise BadRecord("its context nests too deeply") from None
     id = _plain(fields["id"], "id")
     check_characters(id, text, shown, *answers, *rest)
     unread.update(rest.keys() - LABELS)
@@ -81,11 +84,21 @@ def _plain(value: Any, field: str) -> str:
 
 
 def _passage(value: Any) -> str:
-    """A passage with a title shows only that and its text, since its other fields may mark it as the evidence."""
+    if isinstance(value := _unmarked(value), dict):
+        return "\n".join(f"{name}: {_inline(part)}" for name, part in lowered(value).items())
+    return _inline(value)
+
+
+def _unmarked(value: Any) -> Any:
+    """With each passage as its title and text alone, since its other fields may mark it as the evidence."""
+    if isinstance(value, list):
+        return list(map(_unmarked, value))
+    if not isinstance(value, dict):
+        return value
     fields = lowered(value)
-    if "title" in fields and (text := fields.get("paragraph_text", fields.get("text"))) is not None:
-        return f"{_inline(fields['title'])}: {_inline(text)}".removeprefix(": ")
-    return "\n".join(f"{name}: {_inline(part)}" for name, part in fields.items()) if fields else _inline(value)
+    if (text := fields.get("paragraph_text", fields.get("text") if "title" in fields else None)) is not None:
+        return f"{_inline(fields.get('title'))}: {_inline(text)}".removeprefix(": ")
+    return {name: _unmarked(part) for name, part in value.items()}
 
 
 def _inline(value: Any) -> str:
@@ -111,11 +124,26 @@ def _options(value: Any) -> list[str]:
     return options
 
 
-def _letter(answer: str, options: list[str]) -> str:
-    """A position is refused, since data sets count from 0 or from 1."""
-    letters, texts = ascii_uppercase[: len(options)], [folded(option) for option in options]
-    if (letter := letter_in(answer, len(options))) and letter in letters:
-        return letter
-    if folded(answer) in texts:
-        return letters[texts.index(folded(answer))]
-    raise BadRecord(f"its answer {answer[:60]!r} is neither a letter from A to {letters[-1]} nor an option's text")
+def _by_letter(answers: list[str], options: list[str]) -> list[str]:
+    """The letters that the answers name, then the further answers as written.
+
+    A position is refused, since data sets count from 0 or from 1.
+    """
+    letters = [_letter(answer, options) for answer in answers]
+    if not letters[0]:
+        last = ascii_uppercase[len(options) - 1]
+        raise BadRecord(f"its answer {answers[0][:60]!r} is neither a letter from A to {last} nor an option's text")
+    return [*filter(None, letters), *answers[1:]]
+
+
+def _letter(answer: str, options: list[str]) -> str | None:
+    """An option that is spelled exactly so comes before one that differs in case."""
+    texts = dict(zip(ascii_uppercase, options, strict=False))
+    alike = [letter for letter, text in texts.items() if folded(text) == folded(answer)]
+    named = [letter for letter in alike if texts[letter] == answer] or alike
+    if (letter := letter_in(answer, len(options))) not in texts:
+        return next(iter(named), None)
+    if named and letter not in named:
+        advice = f"Write ({letter}) or ({named[0]})"
+        raise BadRecord(f"its answer {answer!r} is the letter of one option and the text of another. {advice}")
+    return letter
