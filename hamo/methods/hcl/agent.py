@@ -43,6 +43,8 @@ class Wording:
 
 @dataclass(frozen=True)
 class HclAgent:
+    """Raise `version` whenever the same fields could give another prompt or schema."""
+
     rules: str
     verbs: tuple[str, ...]
     harness: Harness
@@ -51,6 +53,7 @@ class HclAgent:
     adapter: Adapter | None = None
     cards: tuple[str, ...] = ()  # its moves name what the router chose
     experience: str = ""
+    version: int = 1
 
     @classmethod
     def of(cls, harness: Harness, settings: Settings, domain: str) -> HclAgent:
@@ -92,9 +95,10 @@ class HclPlayer:
         self._agent, self._opening = agent, opening
         self._prompts, self._wording = agent.harness.prompts, agent.wording
         self._history: list[Message] = []
-        self._task = clip(opening.goal, 3000)
+        self._task = clip(opening.goal, 3000)  # for the calls that recur in an episode
         # An anchor may be in raw memory too, and must not pass by reading its own record.
         self._memories = [entry for entry in agent.harness.memories if entry.task != opening.task.id]
+        self._skills = agent.harness.skills
         self._transitions = Transitions()
         self._analysis = ""
         self._chosen: list[Entry | Skill] = []
@@ -115,12 +119,13 @@ class HclPlayer:
         return replace(move, unusable=self._unusable, cards=tuple(item.id for item in self._chosen))
 
     async def _begin(self, model: Model) -> None:
-        prompt = fill(self._prompts.interface, task=self._task, observation=clip(self._opening.observation, 9000))
+        task = self._opening.goal
+        prompt = fill(self._prompts.interface, task=task, observation=self._opening.observation)
         if found := await self._ask(model, prompt, self._wording.analysis, Analysis):
             lines = {"Goal": found.goal, "Evidence": found.evidence, "Constraints": "; ".join(found.constraints)}
             self._analysis = "\n".join(f"{label}: {text}" for label, text in lines.items() if text.strip())
         await self._route(model)
-        prompt = fill(self._prompts.workflow, task=self._task, analysis=self._analysis, experience=self._experience())
+        prompt = fill(self._prompts.workflow, task=task, analysis=self._analysis, experience=self._experience())
         if planned := await self._ask(model, prompt, self._wording.workflow, Workflow, self._agent.rules):
             self._steps = tuple(step for step in planned.steps if step.strip())
 
@@ -145,7 +150,7 @@ class HclPlayer:
         self._since_routing = 0
         query = " ".join([self._task, self._analysis, *self._steps[self._done :][:1]])
         memories = nearest_memories(self._memories, query, self._opening.task.kind, MEMORIES)
-        skills = nearest_skills(self._agent.harness.skills, query, SKILLS)
+        skills = nearest_skills(self._skills, query, SKILLS)
         if not memories and not skills:
             return
         candidates = f"Memories:\n{listing(memories, 300)}\n\nSkills:\n{listing(skills, 200)}"
@@ -153,7 +158,7 @@ class HclPlayer:
         if picked := await self._ask(model, prompt, self._wording.selection, Selection):
             wanted = {id for skill in skills if skill.id in picked.skills for id in (skill.id, *skill.needs)}
             self._chosen = [m for m in memories if m.id in picked.memories]
-            self._chosen += [skill for skill in self._agent.harness.skills if skill.id in wanted]
+            self._chosen += [skill for skill in self._skills if skill.id in wanted]
 
     async def _act(self, model: Model) -> Move:
         """A move without an action if the third fruitless repeat of one was blocked."""
@@ -166,13 +171,25 @@ class HclPlayer:
             plan=self._plan(),
         )
         opening = Message("system", self._agent.rules), Message("user", context)
-        reply = await reply_within(model, opening, self._history)
+        try:
+            reply = await reply_within(model, opening, self._history)
+        except PromptTooLong:
+            if not (self._analysis or self._chosen or self._steps):
+                raise
+            self._go_without()
+            return await self._act(model)
         self._history.append(Message("assistant", reply.text))
         self._action = parse_action(reply.text, self._agent.verbs)
         if self._transitions.fruitless(self._action) < 2:
             return Move(reply, self._action)
         self._history.append(Message("user", self._wording.blocked))
         return Move(reply, None)
+
+    def _go_without(self) -> None:
+        """What the harness adds has left no room for the task, so the rest of the episode does without it."""
+        self._memories, self._skills, self._chosen = [], (), []
+        self._analysis, self._steps, self._done = "", (), 0
+        self._unusable += 1
 
     async def _ask[T](self, model: Model, prompt: str, reply: str, shape: type[T], rules: str = "") -> T | None:
         decoding = Decoding(0, self._agent.max_tokens, schema=schema_of(shape))

@@ -44,7 +44,7 @@ class Lived:
 
     @property
     def _correction(self) -> str:
-        return f" The right answer: {clip(self.gold, 150)}" if self.gold and not self.attempt.won else ""
+        return f" The right answer: {clip(self.gold, 400)}" if self.gold and not self.attempt.won else ""
 
     def record(self, id: str, stage: int) -> Entry:
         attempt, task = self.attempt, self.opening.task

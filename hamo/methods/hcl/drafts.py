@@ -10,7 +10,7 @@ from hamo.methods.hcl.replies import Draft, SkillEdit
 from hamo.rollout.parsing import verbs_of
 from hamo.steps.steps import Steps
 
-TRACE = 5000  # characters of an episode in one question
+TRACE = 5000  # bytes of an episode in one question
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ async def write_draft(state: HclState, lived: Lived, record: Entry, verbs: Seque
         "You keep the strategies and skills of an agent. Draft an update from its latest episode.",
         f"Episode {record.id}:\n{lived.trace(TRACE)}",
         f"Earlier episodes:\n{listing(alike, 300)}",
-        f"Stored strategies and lessons:\n{listing(nearest, 500)}",
+        f"Stored strategies and lessons:\n{listing(nearest)}",
         f"Stored skills:\n{listing(nearest_skills(harness.skills, opening.goal, 8), 400)}",
         f"The environment's commands, which cannot be edited: {', '.join(verbs)}" if verbs else "",
         f"State the {wanted}, in terms that fit other tasks of its type. You may also add or refine up to 3 skills, "

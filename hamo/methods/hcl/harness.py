@@ -11,7 +11,6 @@ from hamo.methods.hcl.words import overlap, words
 from hamo.steps.sections.hcl import HclSettings
 
 Result = Literal["malformed", "failure", "success"]
-LONGEST = 1000  # characters of a memory or a skill, as an agent is shown it
 LISTED = 20  # memories or skills in a stage's journal
 
 
@@ -120,8 +119,9 @@ def nearest_skills(skills: Iterable[Skill], query: str, most: int) -> list[Skill
     return sorted(skills, key=lambda skill: overlap(bag, words(skill.text)), reverse=True)[:most]
 
 
-def listing(items: Iterable[object], each: int = LONGEST) -> str:
-    return "\n".join(f"- {clip(str(item), each)}" for item in items) or "(none)"
+def listing(items: Iterable[object], each: int | None = None) -> str:
+    """Whole, unless `each` limits their bytes."""
+    return "\n".join(f"- {clip(str(item), each) if each else item}" for item in items) or "(none)"
 
 
 def _latest(texts: list[str]) -> str:

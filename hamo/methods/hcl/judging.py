@@ -16,6 +16,7 @@ from hamo.steps.steps import Steps
 EVIDENCE = 500  # the latest episodes
 ANCHORS = 5  # per task type
 PAGE = 16  # anchors in one question
+RELIES = 6  # ids shown with each, those under review first
 DECISIONS = ("reject", "merge", "commit")
 
 Rulings = dict[Entry | Skill, str | None]  # why each edit is dropped, or None if it is kept
@@ -80,29 +81,30 @@ async def _as_a_whole(edits: Edits, state: HclState, lived: Lived, steps: Steps)
     if not edits.items:
         return {}, False
     verdict = await _review(edits.items, state.anchors, state.harness, lived, steps)
-    if verdict is None or verdict.decision == "reject":
-        return dict.fromkeys(edits.items, _objection(verdict)), True
-    if lived.attempt.won:
-        return dict.fromkeys(edits.items, _objection(verdict)), False
-    return {**dict.fromkeys(edits.entries), **dict.fromkeys(edits.skills, "the episode failed")}, False
+    rulings: Rulings = {item: _objection(verdict, item) for item in edits.items}
+    discarded = verdict is None or verdict.decision == "reject"
+    if not discarded and not lived.attempt.won:
+        rulings |= dict.fromkeys(edits.skills, "the episode failed")
+    return rulings, discarded
 
 
 async def _edit_by_edit(edits: Edits, state: HclState, lived: Lived, verbs: Sequence[str], steps: Steps) -> Rulings:
     async def review(item: Entry | Skill) -> str | None:
         citing = [anchor for anchor in state.anchors if item.id in anchor.relies]
-        return _objection(await _review([item], citing, state.harness, lived, steps))
+        return _objection(await _review([item], citing, state.harness, lived, steps), item)
 
     reasons = dict(zip(edits.items, await asyncio.gather(*map(review, edits.items)), strict=True))
     kept = self_contained(edits.only([item for item in reasons if not reasons[item]]), state.harness, verbs).items
     return {item: None if item in kept else why or "needs a dropped edit" for item, why in reasons.items()}
 
 
-def _objection(verdict: Verdict | None) -> str | None:
+def _objection(verdict: Verdict | None, item: Entry | Skill) -> str | None:
     if verdict is None:
         return "unusable verdict"
     if verdict.broken:
         return f"breaks an anchor: {verdict.reason}"
-    return None if verdict.decision == "commit" else f"not approved: {verdict.reason}"
+    merged = verdict.decision == "merge" and isinstance(item, Entry) and item.sort == "lesson"
+    return None if merged or verdict.decision == "commit" else f"not approved: {verdict.reason}"
 
 
 async def _review(
@@ -112,15 +114,16 @@ async def _review(
     ids = {item.id for item in items}
     replaced = [item for item in Edits(live.memories, live.skills).items if item.id in ids]
 
+    def relied_on(anchor: Anchor) -> str:
+        return ", ".join(sorted(anchor.relies, key=lambda id: id not in ids)[:RELIES])
+
     async def page(shown: Sequence[Anchor]) -> Verdict | None:
-        cases = (
-            f"{n}. {clip(a.goal, 200)} Relies on: {clip(', '.join(a.relies), 150)}" for n, a in enumerate(shown, 1)
-        )
+        cases = (f"{n}. {clip(a.goal, 200)} Relies on: {relied_on(a)}" for n, a in enumerate(shown, 1))
         asked = question(
             "You review an update to an agent's strategies and skills. It was drafted from this episode.",
             lived.trace(TRACE),
-            f"The update:\n{listing(items, 1200)}",
-            f"It replaces:\n{listing(replaced, 800)}",
+            f"The update:\n{listing(items)}",
+            f"It replaces:\n{listing(replaced)}",
             "Anchors, which are tasks that the agent has won and must still win:\n" + ("\n".join(cases) or "(none)"),
             "Commit the update if the episode supports it and it would help with other tasks. Merge it if only the "
             "episode's record, or the lesson of its failure, is worth keeping. Reject it if it would mislead. "

@@ -9,7 +9,7 @@ from hamo.core.keys import generator
 from hamo.core.protocols import Agent
 from hamo.core.records import Opening, Stage
 from hamo.methods.hcl.agent import HclAgent
-from hamo.methods.hcl.harness import LONGEST, Harness, HclState
+from hamo.methods.hcl.harness import Harness, HclState
 from hamo.methods.hcl.judging import learn_by_judge
 from hamo.methods.hcl.prompts import SLOTS, flaw, placeholders
 from hamo.methods.hcl.replaying import learn_by_replay
@@ -19,6 +19,7 @@ from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
 GIVEN = 1000  # starting notes, and as many skills
+LONGEST = 1000  # characters of each
 GAINING = 0.25  # of the candidates, in a forecast. Only those are tried on the anchors
 TURN = (900, 25)  # tokens that the harness's own calls encode and generate in a typical turn
 
@@ -50,12 +51,13 @@ class Hcl:
             return
         if hcl.min_wins > hcl.validation:
             raise InputError("hcl.min_wins is above hcl.validation, so no change could pass. Lower it.")
+        fewest = 2 * max(hcl.min_wins, 1)  # at most half of a stage is held out
         for domain in settings.stream:
             most = len(settings.domain(domain).kinds()) * (settings.data.train_per_task or math.inf)
-            if most < 2 * settings.parts:
+            if most < fewest * settings.parts:
                 raise InputError(
-                    f"HCL's replay gate needs two tasks in every stage, and {domain} has at most {most} for "
-                    f"{settings.parts}. Lower parts, or raise data.train_per_task."
+                    f"HCL's replay gate needs {fewest} tasks in every stage, and {domain} has at most {most} for "
+                    f"{settings.parts}. Lower parts{' or hcl.min_wins' * (fewest > 2)}, or raise data.train_per_task."
                 )
 
     def initial(self) -> HclState | None:

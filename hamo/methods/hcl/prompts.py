@@ -53,5 +53,7 @@ def placeholders(name: str) -> str:
 
 
 def fill(template: str, **values: str) -> str:
-    """An empty value leaves no gap."""
-    return re.sub(r"\n{3,}", "\n\n", _PLACEHOLDER.sub(lambda found: values[found[1]], template)).strip()
+    """An empty value leaves no gap. The others stay as they are, blank lines included."""
+    remaining = _PLACEHOLDER.sub(lambda found: found[0] if values[found[1]] else "", template)
+    closed = re.sub(r"\n{3,}", "\n\n", remaining).strip()
+    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), closed)

@@ -15,7 +15,7 @@ from hamo.methods.hcl.replies import GeneralSkill, GeneralSkills, Notes, Picks, 
 from hamo.methods.hcl.words import clusters_first, diverse
 from hamo.steps.steps import Steps
 
-SHOWN = 12_000  # characters of a batch's episodes in one question
+SHOWN = 12_000  # bytes of a batch's episodes in one question
 SOURCES = 10  # the latest stages, whose notes skills are drawn from
 ANGLES = (
     "Make it more direct, and drop whatever could mislead.",
@@ -94,9 +94,7 @@ async def add_anchors(
             f"Choose {settings.anchors_per_batch} that differ from each other. Prefer malformed episodes, then "
             'failures. Reply in JSON: {"episodes": [their numbers]}.',
         )
-        picks = await steps.consult(
-            "optimizer", asked, Picks, seed, sound=lambda picks: picks.episodes and max(picks.episodes) <= len(batch)
-        )
+        picks = await steps.consult("optimizer", asked, Picks, seed, sound=lambda p: max(p.episodes) <= len(batch))
         ranked = [numbered[n] for n in dict.fromkeys([*(picks.episodes if picks else ()), *numbered])]
     own = [anchor for anchor in anchors if anchor.stage == steps.stage]
     own += [Anchor(steps.stage, domain, x.opening.task, x.opening.goal) for x in ranked[: settings.anchors_per_batch]]

@@ -7,11 +7,13 @@ from pydantic import Field
 
 from hamo.methods.hcl.prompts import LONGEST
 
+FILLED = Field(min_length=1)  # where an empty value would void the whole reply
+
 Id = Annotated[str, Field(max_length=40)]
 Line = Annotated[str, Field(max_length=120)]
 Sentence = Annotated[str, Field(max_length=300)]
 Ids = Annotated[tuple[Id, ...], Field(max_length=3)]
-Lines = Annotated[tuple[Line, ...], Field(max_length=6)]
+Cited = Annotated[tuple[Annotated[Id, FILLED], ...], Field(max_length=3)]
 Numbers = Annotated[tuple[Annotated[int, Field(ge=1, le=999)], ...], Field(max_length=50)]
 
 
@@ -30,7 +32,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Workflow:
-    steps: Lines
+    steps: Annotated[tuple[Line, ...], Field(max_length=6)]
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class GeneralSkills:
 
 @dataclass(frozen=True)
 class Picks:
-    episodes: Numbers
+    episodes: Annotated[Numbers, FILLED]
 
 
 @dataclass(frozen=True)
@@ -67,16 +69,16 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class SkillEdit:
-    id: Id
-    text: Sentence
-    needs: Ids
-    evidence: Ids
+    id: Annotated[Id, FILLED]
+    text: Annotated[Sentence, FILLED]
+    needs: Cited
+    evidence: Cited
 
 
 @dataclass(frozen=True)
 class Draft:
     title: Line
-    steps: Lines
+    steps: Annotated[tuple[Annotated[Line, FILLED], ...], Field(min_length=1, max_length=6)]
     applies: Line
     limits: Line
     replaces: Id | None

@@ -10,6 +10,8 @@ from hamo.core.records import Opening, Outcome, Reply, Task
 from hamo.methods.clipping import clip
 from hamo.methods.hcl.agent import HclAgent
 from hamo.methods.hcl.harness import Entry, Harness, Skill, nearest_memories
+from hamo.methods.hcl.prompts import fill
+from hamo.methods.prompting import chat_agent
 from hamo.steps.sections.hcl import HclSettings
 from hamo.steps.settings import Settings
 from tests.methods.hcl.cast import Cast, listed
@@ -57,6 +59,35 @@ def test_the_policy_reads_the_analysis_the_chosen_experience_and_the_plan():
     assert "Search." not in first and moves[0].cards == ("m1",)
     assert second.startswith(first) and second.endswith("A mug.\n\nNext in the plan: Heat it.")
     assert not any(secret in prompt for each in cast.prompts.values() for prompt in each for secret in ("37", "house/"))
+
+
+@pytest.mark.parametrize("line", ["def f():\n    pass\n\n\n", "这是第几个问题。"], ids=["code", "chinese"])
+def test_a_long_question_is_restated_planned_and_answered_as_it_was_written(line):
+    opening = replace(OPENING, goal=f"{line * 400}Which?", observation=f"Passages: {line * 900}Reply.")
+    player = HclAgent.of(STOCKED, Settings(), "scienceworld").start(opening)
+    asyncio.run(player.turn(Talking(cast := Cast()), None))
+    assert [opening.goal in cast.prompts[name][0] for name in ("Analysis", "Workflow", "act")] == [True] * 3
+    assert [opening.observation in cast.prompts[name][0] for name in ("Analysis", "act")] == [True] * 2
+
+
+def test_closing_a_gap_makes_no_unknown_placeholder():
+    assert fill("{a{plan}}\n\n{plan}\n\n{task}", plan="", task="{plan}") == "{a}\n\n{plan}"
+
+
+@pytest.mark.parametrize("text", ["abcde" * 200, "先读问题。" * 200], ids=["latin", "chinese"])
+def test_the_policy_reads_a_chosen_memory_and_skill_whole(text):
+    play(cast := Cast(), Harness.starting(HclSettings(notes=(text,), skills=(text,))))
+    assert cast.prompts["act"][0].count(text) == 2
+
+
+def test_a_task_that_only_fits_the_context_alone_is_played_as_under_base():
+    plain = "\n".join(m.content for m in chat_agent(Settings(), "scienceworld").opening_messages(OPENING))
+    cast = Cast(act=lambda prompt: "take mug" if prompt.startswith(plain) else too_long(prompt))
+    moves, routings = play(cast, STOCKED, "A mug.", "Another.")
+    assert [(move.action, move.unusable, move.cards) for move in moves] == [("take mug", n, ()) for n in (1, 0, 0)]
+    assert cast.prompts["act"][-1] == f"{plain}\ntake mug\nA mug.\ntake mug\nAnother." and routings == [1] * 3
+    with pytest.raises(PromptTooLong):
+        play(Cast(act=too_long), STOCKED)
 
 
 def test_empty_pools_cost_no_call():

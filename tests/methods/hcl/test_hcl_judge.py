@@ -1,8 +1,16 @@
 """The judge gate, in the corridor."""
 
+import json
+
 import pytest
+from llguidance import LLMatcher
+from llguidance.hf import from_tokenizer
+from transformers import PreTrainedTokenizerFast
 
 from hamo.methods.hcl.harness import Harness, HclState, Skill
+from hamo.methods.hcl.replies import Draft
+from hamo.rollout.schemas import guided
+from hamo.rollout.shapes import schema_of
 from hamo.steps.sections.hcl import HclSettings
 from tests.methods.hcl.cast import DRAFT, Cast, between, listed, reasons, run, verdict
 
@@ -111,6 +119,50 @@ def test_plasticity_drops_only_the_offending_edits_and_shows_only_the_anchors_th
     assert ([skill.id for skill in state.harness.skills], len(state.evidence), len(state.anchors)) == (["good"], 2, 1)
 
 
+@MODES
+@pytest.mark.parametrize(
+    ("said", "reason"),
+    [
+        (verdict("merge"), "approved"),
+        (verdict("reject"), "not approved"),
+        (verdict("commit", [1]), "breaks an anchor"),
+        (verdict("merge", [1]), "breaks an anchor"),
+    ],
+)
+def test_a_merge_keeps_a_lesson_unless_it_breaks_an_anchor(lab, mode, said, reason):
+    """The first episode fails, the second wins with its lesson, and the third fails and would refine that."""
+    cast = Cast(
+        act=lambda prompt: "go on" if "(lesson)" in prompt and "(strategy)" not in prompt else "jump",
+        Draft=drafts({}, {}, {"title": "Third", "replaces": "note1-1"}),
+        Verdict=lambda prompt: said if "Third" in prompt else verdict(),
+    )
+    result, state = judged(lab, cast, mode, 3)
+    assert reasons(result) == ["approved", "approved", reason]
+    assert state.harness.memories[0].text.startswith("Third") is (reason == "approved")
+
+
+def test_the_judge_reads_an_edit_whole_and_sees_which_anchors_rely_on_it(lab):
+    steps = [f"{n}{'步' * 119}" for n in range(6)]
+    names = [letter * 40 for letter in "abc"]
+    first = {"steps": steps, "skills": [skill(name) for name in names]}
+    cast = Cast(Draft=drafts(first, {"replaces": "note1-1", "skills": [skill(names[1])]}))
+    judged(lab, cast, "stability", 2, "hcl.notes=[A., B., C.]")
+    assert [all(step in prompt for step in steps) for prompt in cast.prompts["Verdict"]] == [True, True]
+    assert names[1] in between(cast.prompts["Verdict"][1], "Relies on:", "\n")
+
+
+def test_constrained_decoding_cannot_leave_a_draft_empty(qwen):
+    tokenizer = from_tokenizer(PreTrainedTokenizerFast.from_pretrained(qwen.checkpoint.path))
+
+    def allowed(change):
+        matcher = LLMatcher(tokenizer, LLMatcher.grammar_from_json_schema(guided(schema_of(Draft))), log_level=0)
+        return matcher.consume_tokens(tokenizer.tokenize_str(json.dumps(DRAFT | change))) and matcher.is_accepting()
+
+    edits = [skill(""), skill("a", ""), skill("a", needs=[""]), skill("a", evidence=[""])]
+    empty = [{"steps": []}, {"steps": [""]}, *({"skills": [edit]} for edit in edits)]
+    assert allowed({"skills": [skill("a")]}) and [change for change in empty if allowed(change)] == []
+
+
 def test_stability_has_every_anchor_judged_and_keeps_five_of_a_type(lab, monkeypatch):
     monkeypatch.setattr("hamo.methods.hcl.judging.PAGE", 4)
 
@@ -124,7 +176,7 @@ def test_stability_has_every_anchor_judged_and_keeps_five_of_a_type(lab, monkeyp
 
 @MODES
 def test_an_unusable_draft_changes_nothing_and_is_counted(lab, mode):
-    result, state = judged(lab, Cast(Draft=lambda p: "Sure!" if "case1-1:" in p else DRAFT | {"steps": []}), mode, 2)
+    result, state = judged(lab, Cast(Draft=lambda p: "Sure!" if "case1-1:" in p else DRAFT | {"steps": [" "]}), mode, 2)
     assert (state, result.notes[1]["replies"]["optimizer"]) == (UNTOUCHED, {"asked": 2, "unusable": 2})
 
 

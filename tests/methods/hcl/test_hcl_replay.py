@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from hamo.core.records import Ending, Episode, Move, Reply, Scores, Task, Turn, Usage
-from hamo.methods.hcl.attempts import Attempt
+from hamo.core.records import Ending, Episode, Move, Opening, Reply, Scores, Task, Turn, Usage
+from hamo.envs.text.scoring import LONGEST_ANSWER
+from hamo.methods.hcl.attempts import Attempt, Lived
 from hamo.methods.hcl.harness import Entry, Harness
 from hamo.methods.hcl.method import Hcl
 from hamo.methods.hcl.proposals import raw_memory
@@ -190,6 +191,17 @@ def test_an_unusable_reply_changes_nothing_and_is_counted(lab):
     assert (result.states[0].harness, result.decisions, len(result.states[0].anchors)) == (START, [], 1)
     replies = result.notes[1]["replies"]
     assert (replies["distiller"], replies["optimizer"]) == ({"asked": 1, "unusable": 1}, {"asked": 4, "unusable": 4})
+
+
+def test_the_distiller_reads_the_notes_that_it_rewrites_whole(lab):
+    cast = Cast(act=winning_if("Experience"), Notes={"do": (note := "先读问题。" * 120), "avoid": ""})
+    run(lab, cast, "parts=1", "hcl.batch=1", "hcl.episodes=2", "hcl.rewrites=0", "roles.max_tokens=2000")
+    assert [note in prompt for prompt in cast.prompts["Notes"]] == [False, True]
+
+
+def test_a_record_holds_the_right_answer_whole():
+    lived = Lived(Opening(Task("", ""), "Which?", ""), standing(0).played[0], gold := "答" * LONGEST_ANSWER)
+    assert lived.record("case", 1).text.endswith(gold) and lived.trace(3000).endswith(gold)
 
 
 def test_the_optimizer_picks_anchors_and_the_report_hears_when_they_guard_nothing(lab):

@@ -31,8 +31,9 @@ def test_infinity_can_be_written_in_a_file_and_on_the_command_line(tmp_path, spe
         ("hcl.selection={situation} {candidates} {gold}", r"\{gold\} is not a placeholder"),
         ("hcl.notes=['']", "hcl.notes: give up to"),
         ("hcl.min_wins=21", "no change could pass"),
+        ("hcl={validation: 20, min_wins: 3}", "needs 6 tasks in every stage"),
         ("hcl.max_tokens=20000", "no room for a prompt"),
-        ("data.train_per_task=3", "needs two tasks in every stage"),
+        ("data.train_per_task=3", "needs 2 tasks in every stage"),
     ],
 )
 def test_a_bad_setting_is_refused_before_any_work(override, message):
