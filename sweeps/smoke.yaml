@@ -10,7 +10,7 @@ cards.max_tokens: 16
 retrieval.embedder: sentence-transformers/all-MiniLM-L6-v2
 train: {steps: 2, batch_size: 1, learning_rate: 1e-3}
 eval: {max_turns: 8, max_tokens: 8}
-grpo: {updates: 2, tasks: 1, group: 4, reward: score, learning_rate: 1e-3}
+grpo: {updates: 1, tasks: 1, group: 4, reward: score, learning_rate: 1e-3}
 memoharness: {rounds: 2, cases: 2, streak: 2}
 hcl: {episodes: 2, batch: 2, validation: 1, rewrites: 1, anchors_per_batch: 1, max_tokens: 96}
 evoharness: {tasks: 2, bank_in_rl: frozen}

@@ -26,7 +26,8 @@ def test_smoke_completes_after_a_kill_and_repeats_no_step(tmp_path, method):
 
     process = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     until(lambda: (archive.folder / "study.json").exists() and record().learned, process)
-    children = descendants(process)
+    # Ray's own two agents take a minute or two to give up on it.
+    children = [child for child in descendants(process) if not child.name().endswith("Agent")]
     process.kill()
     assert [child for child in psutil.wait_procs(children, timeout=60)[1] if child.status() != "zombie"] == []
     assert not record().complete
