@@ -17,7 +17,7 @@ from hamo.store.store import Store
 from tests.command import until
 from tests.nodes import Submitter, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 UPDATES = 60
 STUDY = "method=model_only", f"train.steps={UPDATES}", "train.learning_rate=1e-3", "resources.checkpoint_seconds=0.2"

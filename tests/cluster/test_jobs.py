@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 import uuid
 from contextlib import closing
 
@@ -77,6 +78,7 @@ def test_max_gpus_is_never_exceeded_with_several_backbones(submitter, qwen, othe
     most = 0
     while job.poll() is None:
         most = max(most, sum(len(submitter.nodes.processes(f"ray::{t}")) for t in ("EngineActor.", "RayTrainWorker.")))
+        time.sleep(0.1)
     submitter.finish(job)
     assert (most, len(submitter.scores)) == (1, 6)
 
