@@ -25,7 +25,7 @@ ADAPT = Duty(
     most=6,
 )
 PATTERNS, HARNESSES = 6, 4  # that the controller is shown
-SHOWN = 1200  # characters of the case's goal, and of its first observation
+SHOWN = 1200  # bytes of the case's goal, and of its first observation
 
 
 async def adapted_agents(harness: Harness, bank: Bank, domain: str, cases: Sequence[Case], steps: Steps) -> list[Agent]:

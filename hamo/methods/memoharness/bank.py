@@ -18,7 +18,7 @@ from hamo.steps.sections.memoharness import Dimension
 
 RECENT = 5  # rewards in a case's mean and trend
 STEP = 0.05  # the mean step between them that makes a trend
-SOLUTION = 2000  # characters of a demonstration's steps
+SOLUTION = 2000  # bytes of a demonstration's steps
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from hamo.steps.steps import Steps
 
 FRAME, BREAK = 32, 2  # tokens of chat template around a question, and between its lines
 LEAST_ROOM = 2048  # tokens for the instructions and the harness, which are always shown
-TEXT = 120  # characters of a playbook that is only mentioned
+TEXT = 120  # bytes of a playbook that is only mentioned
 
 Evidence = Mapping[str, Sequence[str]]  # lines by title, the most telling first
 

@@ -13,7 +13,7 @@ from hamo.methods.prompting import chat_agent
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
-GOAL = 400  # characters of a recalled goal, and of its first observation
+GOAL = 400  # bytes of a recalled goal, and of its first observation
 
 
 async def cases_of(domain: str, openings: Sequence[Opening], steps: Steps) -> list[Case]:
