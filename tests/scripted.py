@@ -111,7 +111,7 @@ def keep_made_up_adapter(job, store):
 
 class ScriptedCompute:
     def __init__(self):
-        self.jobs, self.rollouts, self.requests = [], [], []
+        self.jobs, self.rollouts, self.requests, self.scored = [], [], [], []
 
     async def tasks(self, environment, kind, split):
         return await World(Corridor()).tasks(kind, split)
@@ -133,6 +133,10 @@ class ScriptedCompute:
         odds = [9, 2, 1] if request.adapter else [2, 9, 1]
         [text] = generator(request.seed).choices(["go on", "sing", "jump"], odds)
         return saying(load_renderer(served.backbone.checkpoint.path), text)
+
+    async def score(self, served, segment, adapter):
+        self.scored.append((segment, adapter))
+        return [-0.5 if adapter else -2.0] * sum(segment.mask)
 
     async def embed(self, embedder, text):
         vector = np.zeros(64, "<f4")

@@ -7,7 +7,7 @@ episodes, with its record in the footer, so that the two always agree.
 import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from hamo.analysis.results import Failure, Spending, TrialResult, show
 from hamo.core.errors import InputError, StoreError
 from hamo.core.keys import fingerprint
 from hamo.steps.recorded import Report
+from hamo.steps.settings import Settings
 from hamo.steps.step import codec
 from hamo.store.places import Place, Remote, drafting, opened, publish
 
@@ -31,6 +32,14 @@ FORMAT = 1
 STARTED = "%Y-%m-%d %H:%M UTC"  # in a study's provenance
 LEDGER_KEY = 16  # characters of a step's key in a trial's costs
 SILENT_S = 180  # without a pulse, after which a run counts as gone
+# Settings that an older study's record lacks, with the defaults that it ran under.
+ADDED = {
+    f"{section.name}.{each.name}": show(each.default)
+    for section in fields(Settings)
+    if is_dataclass(section.type)
+    for each in fields(section.type)
+    if "optional" in each.metadata
+}
 
 
 @dataclass(frozen=True)
@@ -50,13 +59,14 @@ class ArmRecord:
 
     @cached_property
     def protocol(self) -> str:
-        return fingerprint(self.essentials)
+        return fingerprint({key: value for key, value in self.essentials.items() if value != ADDED.get(key)})
 
     @cached_property
     def essentials(self) -> dict[str, str]:
         """All that its scores depend on. Files count by their content, wherever they are."""
         idle = (".trajectories", "agent_tuning.chat", "text.manifest", "eval.ceiling")
-        return {key: show(v, brief=True) for key, v in self.dotted.items() if not key.endswith(idle)} | self.sources
+        own = {key: show(value, brief=True) for key, value in self.dotted.items() if not key.endswith(idle)}
+        return ADDED | own | self.sources
 
 
 @dataclass(frozen=True)
@@ -87,6 +97,7 @@ class Scored:
     repeats: int
     size: int
     conduct: dict[str, int]
+    loss: float | None = None
 
 
 @dataclass(frozen=True)
@@ -182,7 +193,7 @@ class Archive:
                 table = episode_table(trial, e)
                 writer.write_table(table, row_group_size=len(table))
                 shape = len(e.openings), len(e.repeats), table.nbytes
-                scored.append(Scored(e.stage, e.trained, e.domain, e.score(rule), *shape, conduct(e)))
+                scored.append(Scored(e.stage, e.trained, e.domain, e.score(rule), *shape, conduct(e), e.loss))
             record = TrialRecord(
                 arm=arm.name,
                 seed=trial.seed,

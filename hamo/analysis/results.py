@@ -32,6 +32,7 @@ class Evaluation:
     repeats: Sequence[Sequence[Episode]]
     openings: Sequence[Opening]
     experience: Sequence[str]  # what each task's agent was shown of its memory
+    loss: float | None = None  # nats per token of the expert's actions
 
     @property
     def episodes(self) -> Iterator[Episode]:

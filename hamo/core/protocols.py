@@ -15,6 +15,7 @@ from hamo.core.records import (
     Recording,
     Reply,
     Request,
+    Segment,
     Split,
     Task,
 )
@@ -104,8 +105,8 @@ class Engine(Protocol):
 
     async def generate(self, request: Request) -> Completion: ...
 
-    async def score(self, tokens: Sequence[int], adapter: Adapter | None) -> list[float]:
-        """The log-probability of each token after the first."""
+    async def score(self, segment: Segment, adapter: Adapter | None) -> list[float]:
+        """The log-probability of each masked token. The first token is never one."""
 
     def close(self) -> None: ...
 

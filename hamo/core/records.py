@@ -1,5 +1,6 @@
 """The shared nouns. All are frozen, so they can be keyed, stored and sent between processes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
@@ -145,6 +146,11 @@ class Segment:
     tokens: tuple[int, ...]
     mask: tuple[bool, ...]
     logprobs: tuple[float, ...] | None = None
+
+    @classmethod
+    def whole(cls, tokens: Sequence[int]) -> Segment:
+        """Every token that has one before it is masked."""
+        return cls(tuple(tokens), (False, *[True] * (len(tokens) - 1)))
 
 
 @dataclass(frozen=True)

@@ -62,12 +62,15 @@ def knee(curve: Sequence[int]) -> int:
     return heights.index(max(heights)) or max(picks, 1)
 
 
+def by_coverage(memory: Memory, neighbours: int) -> tuple[list[int], list[int]]:
+    return cover(nearest(memory.vectors, memory.vectors, neighbours, own=range(len(memory.cards))))
+
+
 def select_anchors(stage: Memory, settings: AnchorSettings, seed: int) -> Selection:
-    rows = range(len(stage.cards))
-    order, curve = cover(nearest(stage.vectors, stage.vectors, settings.neighbours, own=rows))
+    order, curve = by_coverage(stage, settings.neighbours)
     at_knee = knee(curve)
     if settings.select == "random":
-        chosen = generator(seed).sample(rows, at_knee)
+        chosen = generator(seed).sample(range(len(order)), at_knee)
     else:
         counts = {"knee": at_knee, "all": len(order)}
         chosen = order[: counts[settings.select] if isinstance(settings.select, str) else settings.select]

@@ -1,12 +1,13 @@
 """Exact cosine retrieval. Ties go to the lower card id, whatever order the cards arrived in."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hamo.core.endpoints import vet_local_model
+from hamo.core.keys import OPTIONAL
 from hamo.core.settings import setting
 from hamo.memory.cards import CARD_FIELDS, Card
 
@@ -14,6 +15,7 @@ Vectors = NDArray[np.float32]  # one unit vector per row
 
 DECIMALS = 9  # similarities that agree this far are tied
 ROUNDING = 1e-4  # generous for a float32 product of unit vectors
+SHOWN = 5  # decimals of a similarity outside this module, so that equal texts reach a threshold of 1
 BATCH = 512  # queries
 
 
@@ -29,6 +31,9 @@ class RetrievalSettings:
         placeholders=CARD_FIELDS,
     )
     query: str = setting("{task}\n{observation}", "The text embedded for a task.", placeholders=("task", "observation"))
+    threshold: float | None = setting(
+        None, "Leave out cards below this cosine similarity, in training and in testing.", ge=-1, le=1, **OPTIONAL
+    )
 
 
 def nearest(keys_ND: Vectors, queries_QD: Vectors, k: int, own: Sequence[int | None]) -> list[list[int]]:
@@ -67,12 +72,21 @@ class Memory:
         rows = [latest[card_id] for card_id in sorted(latest)]
         return Memory(tuple(card for card, _ in rows), np.array([vector for _, vector in rows], np.float32))
 
-    def without(self, ids: Collection[str]) -> Memory:
-        kept = [row for row, card in enumerate(self.cards) if card.id not in ids]
-        return Memory(tuple(self.cards[row] for row in kept), self.vectors[kept])
+    def without(self, ids: Iterable[str]) -> Memory:
+        gone = set(ids)
+        return self._rows([row for row, card in enumerate(self.cards) if card.id not in gone])
 
-    def search(self, queries: Vectors, k: int, exclude: Sequence[str]) -> list[list[Card]]:
-        """Each query's k nearest cards, other than the card whose id `exclude` gives for it."""
+    def of(self, domain: str) -> Memory:
+        return self._rows([row for row, card in enumerate(self.cards) if card.domain == domain])
+
+    def search(self, queries: Vectors, k: int, exclude: Sequence[str]) -> list[list[tuple[Card, float]]]:
+        """Each query's k nearest cards and their similarities, other than the card that `exclude` names for it."""
         rows = {card.id: row for row, card in enumerate(self.cards)}
         found = nearest(self.vectors, queries, k, [rows.get(card_id) for card_id in exclude])
-        return [[self.cards[row] for row in neighbours] for neighbours in found]
+        return [
+            [(self.cards[row], round(float(self.vectors[row] @ query.astype(np.float64)), SHOWN)) for row in near]
+            for query, near in zip(queries, found, strict=True)
+        ]
+
+    def _rows(self, rows: list[int]) -> Memory:
+        return Memory(tuple(self.cards[row] for row in rows), self.vectors[rows])

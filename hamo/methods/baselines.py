@@ -5,28 +5,21 @@ from collections.abc import Sequence
 from hamo.core.protocols import Agent
 from hamo.core.records import Adapter, Opening, Stage
 from hamo.memory.retrieval import Memory
-from hamo.methods.method import Role
+from hamo.methods.method import Method, Role
 from hamo.methods.prompting import chat_agent, demonstrations, informed_agents
 from hamo.steps.forecast import Forecast
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
 
-class Base:
+class Base(Method[None]):
     """The backbone, with no training and no memory."""
-
-    roles: tuple[Role, ...] = ()
-    sections: tuple[str, ...] = ()
-    at_once = False
 
     def trains(self, settings: Settings) -> bool:
         return False
 
     def imitates(self, settings: Settings) -> bool:
         return False
-
-    def check(self, settings: Settings) -> None:
-        pass
 
     def initial(self) -> None:
         return None
@@ -41,52 +34,33 @@ class Base:
         return [chat_agent(steps.settings, domain)] * len(openings)
 
 
-class HarnessOnly:
+class HarnessOnly(Method[Memory]):
     """The frozen backbone with HaMo's memory."""
 
     roles: tuple[Role, ...] = ("cards", "embedder")
-    sections: tuple[str, ...] = ()
-    at_once = False
 
     def trains(self, settings: Settings) -> bool:
         return False
-
-    def imitates(self, settings: Settings) -> bool:
-        return True
-
-    def check(self, settings: Settings) -> None:
-        pass
 
     def initial(self) -> Memory:
         return Memory()
 
     async def learn(self, state: Memory, stage: Stage, steps: Steps) -> Memory:
-        memory = state + await steps.cards(await steps.experts(stage.domain, stage.tasks))
-        steps.note_memory(memory)
-        return memory
+        return steps.keep(state + await steps.cards(await steps.experts(stage.domain, stage.tasks)))
+
+    def memory(self, state: Memory) -> Memory:
+        return state
 
     def forecast(self, work: Forecast) -> None:
         work.cards()
+        work.keep()
 
     async def agents(self, state: Memory, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
         return await informed_agents(None, state, domain, openings, steps)
 
 
-class ModelOnly:
+class ModelOnly(Method[Adapter | None]):
     """One adapter, trained on all of each stage in turn, with no cards and no replay."""
-
-    roles: tuple[Role, ...] = ()
-    sections: tuple[str, ...] = ()
-    at_once = False
-
-    def trains(self, settings: Settings) -> bool:
-        return True
-
-    def imitates(self, settings: Settings) -> bool:
-        return True
-
-    def check(self, settings: Settings) -> None:
-        pass
 
     def initial(self) -> Adapter | None:
         return None

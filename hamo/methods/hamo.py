@@ -8,10 +8,9 @@ from hamo.core.records import Adapter, Opening, Stage, Trajectory
 from hamo.memory.anchors import select_anchors
 from hamo.memory.replay import sample_replay
 from hamo.memory.retrieval import Memory
-from hamo.methods.method import Role
+from hamo.methods.method import Method, Role
 from hamo.methods.prompting import conditioned, informed_agents
 from hamo.steps.forecast import KNEE, Forecast
-from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
 
 
@@ -22,19 +21,8 @@ class HamoState:
     adapter: Adapter | None = None
 
 
-class Hamo:
+class Hamo(Method[HamoState]):
     roles: tuple[Role, ...] = ("cards", "embedder")
-    sections: tuple[str, ...] = ()
-    at_once = False
-
-    def trains(self, settings: Settings) -> bool:
-        return True
-
-    def imitates(self, settings: Settings) -> bool:
-        return True
-
-    def check(self, settings: Settings) -> None:
-        pass
 
     def initial(self) -> HamoState:
         return HamoState()
@@ -48,15 +36,18 @@ class Hamo:
         selection = select_anchors(cards, settings.anchors, steps.seed("anchors"))
         chosen = set(selection.ids)
         anchors = [trajectory for trajectory in trajectories if trajectory.id in chosen]
-        replay = sample_replay(state.pool, len(anchors), settings.replay, steps.seed("replay"))
+        earlier = [taught for taught in state.pool if taught != trajectories]  # a stage may come again
+        replay = sample_replay(earlier, len(anchors), settings.replay, steps.seed("replay"))
         steps.notes.update(anchors=asdict(selection), replay=[trajectory.id for trajectory in replay])
 
         adapter = await steps.train(state.adapter, await conditioned(anchors + replay, memory, steps))
 
         if settings.release:
             memory = memory.without(chosen)
-        steps.note_memory(memory)
-        return HamoState(memory, (*state.pool, trajectories), adapter)
+        return HamoState(steps.keep(memory), (*earlier, trajectories), adapter)
+
+    def memory(self, state: HamoState) -> Memory:
+        return state.memory
 
     async def agents(self, state: HamoState, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
         return await informed_agents(state.adapter, state.memory, domain, openings, steps)
@@ -72,3 +63,4 @@ class Hamo:
         examples[work.domain] = examples.get(work.domain, 0) + anchors
         choices = settings.anchors, settings.conditioning, (settings.replay, settings.release) if work.earlier else ()
         work.train(examples, work.memory, choices, cards=settings.conditioning != "none")
+        work.keep()

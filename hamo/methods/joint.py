@@ -22,7 +22,7 @@ class Joint(ModelOnly):
         if state is not None:
             return state
         settings = steps.settings
-        stages = await list_stages(steps.runner, settings, steps.replicate)
+        stages = dict.fromkeys(await list_stages(steps.runner, settings, steps.replicate))  # one may come again
         experts: list[Trajectory] = []
         for number, taught in enumerate(stages, 1):
             experts += await replace(steps, stage=number, notes={}).experts(taught.domain, taught.tasks)
@@ -40,4 +40,4 @@ class Joint(ModelOnly):
 
 def _training(settings: Settings) -> TrainSettings:
     """`train.steps` is a budget per stage, and this one training stands for all of them."""
-    return replace(settings.train, steps=settings.train.steps and settings.train.steps * len(settings.stages()))
+    return replace(settings.train, steps=settings.train.steps and settings.train.steps * len(settings.order))

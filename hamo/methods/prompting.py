@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from hamo.core.errors import MethodError
+from hamo.core.keys import generator
 from hamo.core.records import Adapter, Dialogue, Opening, Trajectory
 from hamo.memory.cards import Card
 from hamo.memory.retrieval import Memory
@@ -54,13 +57,28 @@ async def conditioned(trajectories: Sequence[Trajectory], memory: Memory, steps:
 async def informed_agents(
     adapter: Adapter | None, memory: Memory, domain: str, openings: Sequence[Opening], steps: Steps
 ) -> list[ChatAgent]:
-    """Agents with cards retrieved once per episode. After the first stage, finding none is an error."""
+    """Agents with the cards that `eval.cards` asks for. After the first stage, an empty memory is an error."""
     if steps.stage == 0 or steps.settings.eval.cards == "none":
         return [chat_agent(steps.settings, domain, adapter)] * len(openings)
-    found = await steps.retrieve(memory, openings) if memory.cards else [[]]
-    if not all(found):
+    if not memory.cards:
         raise MethodError(
             f"No card could be retrieved after stage {steps.stage}. "
             "Turn release off, or set eval.cards=none to test without cards."
         )
-    return [chat_agent(steps.settings, domain, adapter, cards) for cards in found]
+    return [chat_agent(steps.settings, domain, adapter, c) for c in await _test_cards(memory, domain, openings, steps)]
+
+
+async def _test_cards(memory: Memory, domain: str, openings: Sequence[Opening], steps: Steps) -> list[list[Card]]:
+    """The two controls ignore the threshold, which would turn them into tests without cards."""
+    settings = steps.settings
+    if settings.eval.cards == "random":
+        pool = memory.of(domain).cards or memory.cards
+        draws = (generator(steps.replicate, "random cards", opening.task.id) for opening in openings)
+        return [draw.sample(pool, min(settings.retrieval.k, len(pool))) for draw in draws]
+    if settings.eval.cards == "other_domain":
+        others = memory.without(card.id for card in memory.of(domain).cards)
+        return [[card for card, _ in found] for found in await steps.nearest(others, openings)]
+    if settings.retrieval.threshold is not None:
+        best = [found[0][1] for found in await steps.nearest(memory, openings) if found]
+        steps.notes.setdefault("similarity", {})[domain] = np.quantile(best, [0, 0.25, 0.5, 0.75, 1]).round(3).tolist()
+    return await steps.retrieve(memory, openings)

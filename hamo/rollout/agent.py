@@ -1,9 +1,10 @@
 """The plain chat agent: rules, one opening message, then actions and observations in turn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hamo.core.errors import PromptTooLong
+from hamo.core.keys import OPTIONAL
 from hamo.core.protocols import Model
 from hamo.core.records import Adapter, Decoding, Dialogue, Message, Move, Opening, Outcome, Reply, Trajectory
 from hamo.rollout.parsing import parse_action
@@ -11,7 +12,10 @@ from hamo.rollout.parsing import parse_action
 
 @dataclass(frozen=True)
 class ChatAgent:
-    """Plays a task, and writes the dialogue that teaches it, so the two cannot differ in layout."""
+    """Plays a task, and writes the dialogue that teaches it, so the two cannot differ in layout.
+
+    With a `past`, it resumes an episode: it makes those moves again without the model.
+    """
 
     rules: str
     verbs: tuple[str, ...]
@@ -19,9 +23,10 @@ class ChatAgent:
     experience: str = ""
     cards: tuple[str, ...] = ()
     adapter: Adapter | None = None
+    past: tuple[Move, ...] = field(default=(), metadata=OPTIONAL)
 
     def start(self, opening: Opening) -> ChatPlayer:
-        return ChatPlayer(self.opening_messages(opening), self.verbs)
+        return ChatPlayer(self.opening_messages(opening), self.verbs, self.past)
 
     def demonstration(self, trajectory: Trajectory) -> Dialogue:
         """The dialogue that this agent would have if it replied with the expert's actions."""
@@ -40,17 +45,20 @@ class ChatAgent:
 
 
 class ChatPlayer:
-    def __init__(self, opening: list[Message], verbs: Sequence[str]) -> None:
+    def __init__(self, opening: list[Message], verbs: Sequence[str], past: Sequence[Move] = ()) -> None:
         self._opening = opening
         self._history: list[Message] = []
         self._verbs = verbs
+        self._past = iter(past)
 
     async def turn(self, model: Model, outcome: Outcome | None) -> Move:
         if outcome is not None:
             self._history.append(Message("user", outcome.observation))
-        reply = await reply_within(model, self._opening, self._history)
-        self._history.append(Message("assistant", reply.text))
-        return Move(reply, parse_action(reply.text, self._verbs))
+        if (move := next(self._past, None)) is None:
+            reply = await reply_within(model, self._opening, self._history)
+            move = Move(reply, parse_action(reply.text, self._verbs))
+        self._history.append(Message("assistant", move.reply.text))
+        return move
 
 
 async def reply_within(

@@ -11,7 +11,7 @@ from statistics import fmean
 
 from hamo.core.errors import AdapterError
 from hamo.core.protocols import Engine
-from hamo.core.records import Adapter
+from hamo.core.records import Adapter, Segment
 
 FILE = "probe.json"
 ROUNDING = 1e-4
@@ -39,8 +39,8 @@ class Agreement:
 
 async def verify(engine: Engine, adapter: Adapter) -> Agreement:
     probe = Probe(**json.loads(Path(adapter.path, FILE).read_text()))
-    served = await engine.score(probe.tokens, adapter)
-    served_base = await engine.score(probe.tokens, None)
+    served = await engine.score(segment := Segment.whole(probe.tokens), adapter)
+    served_base = await engine.score(segment, None)
     # How far engine and trainer disagree on the bare backbone tells how far they may with the adapter.
     noise = _gap(served_base, probe.base) + ROUNDING
     effect = _gap(probe.trained, probe.base)

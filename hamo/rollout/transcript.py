@@ -10,6 +10,7 @@ from hamo.core.records import Adapter, Completion, Decoding, Message, Reply, Req
 from hamo.rollout.renderer import Renderer
 
 Generate = Callable[[Request], Awaitable[Completion]]
+NOT_FINITE = "The model's output is not finite. Check its weights, or try precision=float32."
 
 
 @dataclass
@@ -46,7 +47,7 @@ class Transcript:
         request = Request(prompt, self.adapter, decoding, seed, self.renderer.stop)
         completion = await self.generate(request)
         if math.isnan(sum(completion.logprobs)):  # greedy decoding would otherwise play on, and be scored
-            raise AdapterError("The model's output is not finite. Check its weights, or try precision=float32.")
+            raise AdapterError(NOT_FINITE)
         self.usage = self.usage.plus(request, completion)
 
         if continues:

@@ -12,6 +12,7 @@ from hamo.core.endpoints import Endpoint
 from hamo.core.errors import InfrastructureError, PromptTooLong, headline
 from hamo.core.protocols import Environment
 from hamo.core.records import (
+    Adapter,
     Backbone,
     Checkpoint,
     Completion,
@@ -21,6 +22,7 @@ from hamo.core.records import (
     Recording,
     Reply,
     Request,
+    Segment,
     Served,
     Split,
     Task,
@@ -100,6 +102,15 @@ class RayCompute:
         completion = await self._retry("replies", attempt)
         self._count(Usage().plus(request, completion))
         return completion
+
+    async def score(self, served: Served, segment: Segment, adapter: Adapter | None) -> list[float]:
+        async def attempt() -> list[float]:
+            async with self.scheduler.lease(self._engines(served), urgent=False) as engine:
+                return await answer(engine.handle.score.remote(segment, adapter))
+
+        logprobs = await self._retry("losses", attempt)
+        self._count(Usage(len(segment.tokens)))
+        return logprobs
 
     async def chat(self, endpoint: Endpoint, question: Question) -> tuple[Reply, Usage]:
         reply, usage = await self._retry("replies", partial(self.switchboard.chat, endpoint, question))

@@ -10,7 +10,7 @@ from typing import Any
 
 from hamo.core.errors import InfrastructureError
 from hamo.core.protocols import Engine
-from hamo.core.records import Adapter, Completion, Episode, Request, Served
+from hamo.core.records import Adapter, Completion, Episode, Request, Segment, Served
 from hamo.rollout.probe import Agreement, verify
 from hamo.runtime.actors import Actor, ActorWorker, loaded, prepare_process, spawn
 from hamo.runtime.pools import Nodes
@@ -46,14 +46,12 @@ class EngineActor(Actor):
         return self._engine.cache_tokens
 
     async def generate(self, request: Request) -> Completion:
-        try:
-            if request.adapter is None:
-                return await self._engine.generate(request)
-            async with self._using(request.adapter.digest) as (adapter, _):
-                return await self._engine.generate(replace(request, adapter=adapter))
-        except InfrastructureError:
-            self._healthy = False
-            raise
+        async with self._serving(request.adapter) as adapter:
+            return await self._engine.generate(replace(request, adapter=adapter))
+
+    async def score(self, segment: Segment, adapter: Adapter | None) -> list[float]:
+        async with self._serving(adapter) as local:
+            return await self._engine.score(segment, local)
 
     async def exchange(self, asked: Asked) -> Replies:
         return await self._desk.exchange(asked)
@@ -67,6 +65,18 @@ class EngineActor(Actor):
 
     async def close(self) -> None:
         self._closing.close()
+
+    @asynccontextmanager
+    async def _serving(self, adapter: Adapter | None) -> AsyncIterator[Adapter | None]:
+        try:
+            if adapter is None:
+                yield None
+            else:
+                async with self._using(adapter.digest) as (local, _):
+                    yield local
+        except InfrastructureError:
+            self._healthy = False
+            raise
 
     @asynccontextmanager
     async def _using(self, digest: str) -> AsyncIterator[tuple[Adapter, Agreement]]:

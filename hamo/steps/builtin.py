@@ -2,12 +2,13 @@
 
 import asyncio
 import base64
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 from hamo.core.endpoints import Endpoint
-from hamo.core.errors import MethodError, PromptTooLong
+from hamo.core.errors import AdapterError, MethodError, PromptTooLong
 from hamo.core.protocols import Environment
 from hamo.core.records import (
     Adapter,
@@ -28,7 +29,7 @@ from hamo.rollout.endpoints.conversation import Question
 from hamo.rollout.episode import Rollout
 from hamo.rollout.parsing import without_thoughts
 from hamo.rollout.renderer import load_renderer
-from hamo.rollout.transcript import Transcript
+from hamo.rollout.transcript import NOT_FINITE, Transcript
 from hamo.steps.step import Compute, Step
 from hamo.store.store import TRAIN, Store
 from hamo.training.examples import fit
@@ -171,6 +172,35 @@ class Evaluate(Step[list[Episode]]):
 
     def cost(self, output: list[Episode]) -> Mapping[str, int]:
         return play_cost([episode.usage for episode in output], sum(len(episode.turns) for episode in output))
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`nats` is the loss summed over so many `tokens`, of all those that were `read`."""
+
+    nats: float
+    tokens: int
+    read: int
+
+
+@dataclass(frozen=True)
+class Loss(Step[Measured]):
+    """Of the assistant's side of each dialogue, under its adapter. Turns beyond the context are left out."""
+
+    kind, version, output = "loss", 1, Measured
+    served: Served
+    examples: tuple[tuple[Adapter | None, Dialogue], ...]
+
+    async def compute(self, compute: Compute, store: Store) -> Measured:
+        renderer, room = load_renderer(self.served.backbone.checkpoint.path), self.served.context - 1
+        fitted = [(kept, a) for a, dialogue in self.examples if (kept := fit(renderer.segment(dialogue), room))]
+        scored = await asyncio.gather(*(compute.score(self.served, *example) for example in fitted))
+        if not math.isfinite(nats := -sum(map(sum, scored))):
+            raise AdapterError(NOT_FINITE)
+        return Measured(nats, sum(map(len, scored)), sum(len(segment.tokens) for segment, _ in fitted))
+
+    def cost(self, output: Measured) -> Mapping[str, int]:
+        return token_cost([Usage(output.read)])
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from hamo.core.keys import fingerprint
 from hamo.steps.sections.roles import BACKBONE
-from hamo.steps.settings import Settings
+from hamo.steps.settings import EvalSettings, Settings
 from hamo.steps.sizes import CHARS_PER_TOKEN, Size, size_of
 from hamo.training.settings import TrainSettings
 
@@ -19,6 +19,7 @@ FRAME = 5  # tokens of chat template around a message
 OUTLINE = 120  # tokens, unless `cards.max_tokens` is lower
 REPLY = 12  # tokens of an untrained model, unless `eval.max_tokens` is lower
 KNEE = 0.25  # of a stage's cards
+STALLED = 0.5  # of the episodes, each time that they may retrieve again
 
 ASSUMPTIONS = (
     f"Task counts and lengths are typical ones for each task type. Prompts have {CHARS_PER_TOKEN} characters a token.",
@@ -88,6 +89,10 @@ class Forecast:
             key = fingerprint(self._source(self.domain), writing)
             self.jobs.append(Job("cards", key, self.stage, self.domain, model, cost))
 
+    def keep(self) -> None:
+        if cap := self.settings.memory.cap:
+            self.memory = fingerprint(self.memory, cap, self.settings.anchors.neighbours)
+
     def train(
         self, examples: Mapping[str, float], *inputs: object, cards: bool = False, train: TrainSettings | None = None
     ) -> None:
@@ -97,10 +102,9 @@ class Forecast:
         tokens = 0.0
         for domain, share in examples.items():
             size = size_of(settings, domain, "train")
-            turns = size.turns * (size.action + size.observation + 2 * FRAME) - size.observation
             # A batch computes the rules that its examples share once.
             rules = self._rules(domain) / max(1, min(train.batch_size, count) * share / count)
-            tokens += share * min(rules + self._opening(size, cards) + turns, train.max_tokens)
+            tokens += share * min(rules + self._demonstration(size, cards), train.max_tokens)
         batches = math.ceil(count / train.batch_size)
         updates = train.steps or train.epochs * batches
         shown = (self.memory, settings.cards.layout, settings.prompts.experience) if cards else ()
@@ -136,19 +140,28 @@ class Forecast:
         self.jobs.append(Job("explore", self._adapter, self.stage, self.domain, self._playing(role), self._play(size)))
 
     def evaluate(self) -> None:
-        settings = self.settings
-        cards = bool(self.memory) and settings.eval.cards != "none"
+        settings, asked = self.settings, self.settings.eval
+        cards = bool(self.memory) and asked.cards != "none"
         shown = (self.memory, settings.cards.layout, settings.prompts.experience, settings.release) if cards else ()
-        rules = replace(settings.eval, score="best", ceiling=True, cards="none")
-        played, self._tested = self._tested or self._adapter, ""
+        chosen = (asked.cards,) if cards and asked.cards != "retrieved" else ()
+        playing = ("split", "temperature", "top_p", "top_k", "max_tokens", "max_turns", "repeats")
+        rules = EvalSettings(cards="none", **{name: getattr(asked, name) for name in playing})
+        played, self._tested = (self._tested or self._adapter) if asked.adapter == "trained" else "", ""
         for domain in settings.stream:
-            size = size_of(settings, domain, settings.eval.split)
-            key = fingerprint(
-                *(played, shown, self._seed, settings.model, self._machine, settings.context, rules),
-                *(settings.domain(domain), settings.data.eval_per_task, settings.data.seed, settings.prompts.opening),
-            )
-            cost = self._play(replace(size, tasks=size.tasks * rules.repeats), cards)
-            self.jobs.append(Job("evaluate", key, self.stage, domain, settings.model, cost))
+            size = size_of(settings, domain, asked.split)
+            agent = played, (*shown, *chosen), self._seed, settings.model, self._machine, settings.context
+            tasks = settings.domain(domain), settings.data.eval_per_task, settings.data.seed, settings.prompts.opening
+            episodes = replace(size, tasks=size.tasks * rules.repeats)
+            work: dict[tuple[object, ...], Mapping[str, float]] = {(rules,): self._play(episodes, cards)}
+            if asked.stall and cards and not chosen:
+                resumed = replace(episodes, tasks=episodes.tasks * STALLED * asked.stall_limit)
+                work[rules, asked.stall, asked.stall_limit] = self._play(resumed, cards)
+            if asked.loss:
+                length = self._demonstration(replace(size, turns=min(size.turns, asked.max_turns)), cards)
+                work[asked.split, asked.max_turns] = {"tokens_encoded": size.tasks * length}
+            for terms, cost in work.items():
+                key = fingerprint(*agent, *terms, *tasks)
+                self.jobs.append(Job("evaluate", key, self.stage, domain, settings.model, cost))
 
     def _playing(self, role: str) -> str:
         name: str = getattr(self.settings.roles, role, None) or BACKBONE
@@ -169,6 +182,9 @@ class Forecast:
     def _rules(self, domain: str) -> float:
         section: Any = self.settings.domain(domain)  # its briefing may need the data
         return (len(section.rules) + sum(map(len, section.actions))) / CHARS_PER_TOKEN + FRAME
+
+    def _demonstration(self, size: Size, cards: bool) -> float:
+        return self._opening(size, cards) + size.turns * (size.action + size.observation + 2 * FRAME) - size.observation
 
     def _opening(self, size: Size, cards: bool) -> float:
         settings = self.settings

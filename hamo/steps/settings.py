@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from hamo.core.endpoints import vet_local_model
+from hamo.core.keys import OPTIONAL
 from hamo.core.protocols import EnvironmentSettings
 from hamo.core.records import Decoding, EngineKind, Precision, ScoringRule, environment_of
 from hamo.core.settings import setting
@@ -15,6 +16,7 @@ from hamo.envs.scienceworld import ScienceWorldSettings
 from hamo.envs.text.settings import TextSettings
 from hamo.envs.webshop.settings import WebShopSettings
 from hamo.memory.anchors import AnchorSettings
+from hamo.memory.capacity import MemorySettings
 from hamo.memory.cards import CardSettings
 from hamo.memory.replay import ReplaySettings
 from hamo.memory.retrieval import RetrievalSettings
@@ -57,7 +59,16 @@ class PromptSettings:
 @dataclass(frozen=True)
 class EvalSettings:
     split: Literal["test", "dev"] = setting("test", "The evaluated split. Tune settings on dev.")
-    cards: Literal["retrieved", "none"] = setting("retrieved", "Whether a method with a memory uses it in testing.")
+    cards: Literal["retrieved", "none", "random", "other_domain"] = setting(
+        "retrieved",
+        "The cards in testing: the nearest, none, random ones of the task's domain, or the nearest of other domains.",
+    )
+    adapter: Literal["trained", "none"] = setting("trained", "Test with the adapter, or without it.", **OPTIONAL)
+    stall: int | None = setting(
+        None, "Retrieve other cards after so many turns in a row without progress.", ge=1, le=10_000, **OPTIONAL
+    )
+    stall_limit: int = setting(2, "How often an episode may do so.", ge=1, le=100, **OPTIONAL)
+    loss: bool = setting(False, "Also measure the loss of the expert's actions on the evaluated tasks.", **OPTIONAL)
     temperature: float = setting(0.7, "The sampling temperature; 0 is greedy.", ge=0, le=2)
     top_p: float = setting(1.0, "Nucleus sampling; 1 keeps every token.", gt=0, le=1)
     top_k: int = setting(0, "Top-k sampling; 0 keeps every token.", ge=0)
@@ -145,7 +156,9 @@ class Settings:
     )
     parts: int = setting(4, "Stages per domain: equal, disjoint parts of its training tasks.", ge=1, le=100)
     order: tuple[int | str, ...] = setting(
-        (), "The stages in the order taught, by name or position. Under `vary`, `all` gives every order."
+        (),
+        "The stages in the order taught, by name or position. One may come again. `interleaved` takes a part of each "
+        "domain in turn. Under `vary`, `all`, `williams` or `{sample: N}` gives many orders.",
     )
     conditioning: Literal["leave_one_out", "self", "none"] = setting(
         "leave_one_out", "Cards in training: the nearest others, the example's own first, or none."
@@ -159,6 +172,7 @@ class Settings:
     prompts: PromptSettings = field(default_factory=PromptSettings)
     cards: CardSettings = field(default_factory=CardSettings)
     retrieval: RetrievalSettings = field(default_factory=RetrievalSettings)
+    memory: MemorySettings = field(default_factory=MemorySettings)
     anchors: AnchorSettings = field(default_factory=AnchorSettings)
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     lora: LoraSettings = field(default_factory=LoraSettings)

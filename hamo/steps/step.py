@@ -11,6 +11,7 @@ from hamo.core.endpoints import Endpoint
 from hamo.core.keys import fingerprint
 from hamo.core.protocols import Environment
 from hamo.core.records import (
+    Adapter,
     Checkpoint,
     Completion,
     Episode,
@@ -19,6 +20,7 @@ from hamo.core.records import (
     Recording,
     Reply,
     Request,
+    Segment,
     Served,
     Split,
     Task,
@@ -46,6 +48,9 @@ class Compute(Protocol):
     async def reenact(self, environment: Environment, task: Task, recording: Recording) -> Reenactment: ...
 
     async def generate(self, served: Served, request: Request) -> Completion: ...
+
+    async def score(self, served: Served, segment: Segment, adapter: Adapter | None) -> list[float]:
+        """The log-probability of each masked token."""
 
     async def chat(self, endpoint: Endpoint, question: Question) -> tuple[Reply, Usage]:
         """Raises `PromptTooLong`."""

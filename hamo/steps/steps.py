@@ -2,8 +2,9 @@
 
 import base64
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -24,18 +25,19 @@ from hamo.core.records import (
     Trajectory,
     task_of,
 )
+from hamo.memory.capacity import capped
 from hamo.memory.cards import Card, list_actions, outline_request
 from hamo.memory.retrieval import Memory, Vectors
 from hamo.rollout.episode import Rollout
 from hamo.rollout.renderer import Renderer, load_renderer
 from hamo.rollout.shapes import read_json, schema_of
-from hamo.steps.builtin import Answer, Ask, Embed, Evaluate, Expert, Open, Practise, Train
+from hamo.steps.builtin import Answer, Ask, Embed, Evaluate, Expert, Loss, Open, Practise, Train
 from hamo.steps.journal import Journal
 from hamo.steps.recorded import recorded_experts
 from hamo.steps.runner import Runner
 from hamo.steps.settings import Settings
 
-CHUNK = 16  # episodes per stored evaluation step
+CHUNK = 16  # episodes or losses per stored step
 
 
 @dataclass(frozen=True)
@@ -108,8 +110,7 @@ class Steps:
             answers = await self._outlines(trajectories, self.settings.cards.answer_chars)
             self.notes["outlines_cut_off"] = sum(answer.reply.cut_off for answer in answers)
             outlines = [answer.reply.text for answer in answers]
-            if "" in outlines or isinstance(self.models.distiller, Endpoint):
-                self.journal.count("distiller", len(outlines), unusable=outlines.count(""))
+            self.journal.count("distiller", len(outlines), unusable=outlines.count(""))
         else:
             outlines = [""] * len(trajectories)
         cards = [Card.of(t, outline or list_actions(t)) for t, outline in zip(trajectories, outlines, strict=True)]
@@ -121,16 +122,33 @@ class Steps:
         encoded = await self.runner.run([Embed(self.models.embedder, text) for text in texts])
         return np.array([np.frombuffer(base64.b64decode(vector), "<f4") for vector in encoded])
 
-    async def retrieve(self, memory: Memory, openings: Sequence[Opening]) -> list[list[Card]]:
-        """The nearest cards to each opening. A task never gets its own."""
-        retrieval = self.settings.retrieval
+    async def retrieve(
+        self, memory: Memory, openings: Sequence[Opening], shown: Sequence[Collection[str]] = ()
+    ) -> list[list[Card]]:
+        """The nearest cards to each opening that reach the threshold. A task never gets its own, or those `shown`."""
+        least = self.settings.retrieval.threshold
+        found = await self.nearest(memory, openings, shown)
+        return [[card for card, similarity in cards if least is None or similarity >= least] for cards in found]
+
+    async def nearest(
+        self, memory: Memory, openings: Sequence[Opening], shown: Sequence[Collection[str]] = ()
+    ) -> list[list[tuple[Card, float]]]:
+        """The same with their similarities, and without the threshold."""
+        retrieval, shown = self.settings.retrieval, shown or [()] * len(openings)
         queries = await self.embed([retrieval.query.format(task=o.goal, observation=o.observation) for o in openings])
         takes = max(Counter(task_of(card.id) for card in memory.cards).values(), default=0)
-        found = memory.search(queries, retrieval.k + takes, exclude=[opening.task.id for opening in openings])
+        spare = takes + max(map(len, shown), default=0)
+        found = memory.search(queries, retrieval.k + spare, exclude=[opening.task.id for opening in openings])
         return [
-            [card for card in cards if task_of(card.id) != task_of(opening.task.id)][: retrieval.k]
-            for opening, cards in zip(openings, found, strict=True)
+            [(c, s) for c, s in cards if task_of(c.id) != task_of(opening.task.id) and c.id not in old][: retrieval.k]
+            for opening, cards, old in zip(openings, found, shown, strict=True)
         ]
+
+    def keep(self, memory: Memory) -> Memory:
+        """The memory that the stage leaves, within `memory.cap`."""
+        memory = capped(memory, self.settings.memory.cap, self.settings.anchors.neighbours)
+        self.notes["cards"] = dict(Counter(card.domain for card in memory.cards))
+        return memory
 
     async def train(self, parent: Adapter | None, dialogues: Sequence[Dialogue]) -> Adapter:
         """Continue the adapter on the assistant's side of the dialogues."""
@@ -190,32 +208,23 @@ class Steps:
         self.journal.count_turns(role, episodes)
         return episodes
 
-    async def evaluate(self, domain: str, tasks: Sequence[Task], agents: Sequence[Agent]) -> list[list[Episode]]:
-        """Each task's agent plays it once per repeat. Seeds leave out the stage, so an unchanged agent is not rerun."""
+    async def test(self, domain: str, plays: Sequence[tuple[Task, Agent]], *draw: object) -> list[Episode]:
+        """An episode for each task and agent. Seeds leave out the stage, so an unchanged agent is not rerun."""
         environment, settings = self.settings.domain(domain).environment(), self.settings.eval
-        chunks = []
-        for repeat in range(settings.repeats):
-            seeds = [derive_seed(self.replicate, "evaluate", task.id, repeat) for task in tasks]
-            rollouts = [
-                Rollout(
-                    environment,
-                    task,
-                    agent,
-                    self.models.backbone,
-                    settings.decoding,
-                    settings.max_turns,
-                    seed,
-                )
-                for task, agent, seed in zip(tasks, agents, seeds, strict=True)
-            ]
-            chunks += [Evaluate(tuple(rollouts[i : i + CHUNK])) for i in range(0, len(rollouts), CHUNK)]
-        episodes = [episode for chunk in await self.runner.run(chunks) for episode in chunk]
-        if not any(episode.turns for episode in episodes):
-            raise MethodError(f"No {domain} task's opening fits the model's context. Raise context, or shorten it.")
-        return [episodes[i : i + len(tasks)] for i in range(0, len(episodes), len(tasks))]
+        terms = self.models.backbone, settings.decoding, settings.max_turns
+        rollouts = (
+            Rollout(environment, task, agent, *terms, derive_seed(self.replicate, "evaluate", task.id, *draw))
+            for task, agent in plays
+        )
+        chunks = await self.runner.run([Evaluate(chunk) for chunk in batched(rollouts, CHUNK, strict=False)])
+        return [episode for chunk in chunks for episode in chunk]
 
-    def note_memory(self, memory: Memory) -> None:
-        self.notes["cards"] = dict(Counter(card.domain for card in memory.cards))
+    async def loss(self, examples: Sequence[tuple[Adapter | None, Dialogue]]) -> float | None:
+        """Nats per token of the assistant's side of the dialogues. None if no reply fits the context."""
+        steps = [Loss(self.models.backbone, chunk) for chunk in batched(examples, CHUNK, strict=False)]
+        measured = await self.runner.run(steps)
+        tokens = sum(each.tokens for each in measured)
+        return sum(each.nats for each in measured) / tokens if tokens else None
 
     async def _outlines(self, trajectories: Sequence[Trajectory], answer_chars: int) -> list[Answer]:
         """A trajectory too long for the distiller is shown again with shorter answers. No action is left out."""

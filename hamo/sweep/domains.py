@@ -40,7 +40,7 @@ def with_domains(settings: Settings) -> Settings:
     settings = replace(settings, stream=tuple(domain for entry in entries for domain in _expand(settings, entry)))
     stream = set(settings.stream)
     if len(stream) < len(settings.stream):
-        raise InputError("stream: a domain is listed twice. To teach one in several stages, set `parts`.")
+        raise InputError("stream: a domain is listed twice. To come back to one, set `parts` and `order=interleaved`.")
     for domain in settings.stream:
         if (whole := environment_of(domain)) != domain and whole in stream:
             raise InputError(f"stream: {domain} is part of {whole}, which is listed too. Remove one.")

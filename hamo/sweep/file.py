@@ -17,12 +17,12 @@ from ruamel.yaml.nodes import CollectionNode, MappingNode, Node
 import hamo
 from hamo.core.errors import InputError
 from hamo.sweep.claims import read_claims
+from hamo.sweep.orders import read_design
 from hamo.sweep.schema import ARM_SPECS, SPECS, find, suggestion
 
 MAX_BYTES = 2**20
 MAX_VALUES = 200_000
 SECTIONS = {name.partition(".")[0] for name in SPECS if "." in name}
-EVERY_ORDER = "all"
 NAME = re.compile(r"[^\W_][\w .,+=()-]{0,99}")
 
 
@@ -30,7 +30,7 @@ NAME = re.compile(r"[^\W_][\w .,+=()-]{0,99}")
 class SweepFile:
     default_name: str
     values: dict[str, Any] = field(default_factory=dict)
-    vary: dict[str, Any] = field(default_factory=dict)  # a list of values, or EVERY_ORDER
+    vary: dict[str, Any] = field(default_factory=dict)  # a list of values, or a design of orders
     arms: dict[str, dict[str, Any]] = field(default_factory=dict)
     claims: list[dict[str, Any]] = field(default_factory=list)
 
@@ -146,8 +146,8 @@ def _add(known: dict[str, Any], new: dict[str, Any], place: str, overriding: boo
 
 def _varied(name: str, values: Any) -> Any:
     spec = _arm_spec(name)
-    if name == "order" and isinstance(values, str) and values.lower() == EVERY_ORDER:
-        return EVERY_ORDER
+    if name == "order" and (design := read_design(values)):
+        return design
     if values == []:
         raise InputError(f"vary: {name} has no values. List some, or remove the line.")
     return list(dict.fromkeys(spec.check(value) for value in (values if isinstance(values, list) else [values])))

@@ -18,7 +18,7 @@ from hamo.sweep.heartbeat import Heartbeat
 LOG_SECONDS = 20
 SETTLED = 10  # episodes; the first ones end while many others are half played
 TOLD = 10  # distinct failures
-SHOWN = ("experts", "recordings", "replies", "embeddings", "trainings", "episodes")
+SHOWN = ("experts", "recordings", "replies", "embeddings", "trainings", "episodes", "losses")
 
 
 class Progress:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations, product
+from itertools import product
 from typing import Any
 
 from hamo.analysis.claims import Claim
@@ -11,7 +11,6 @@ from hamo.analysis.results import Arm, show
 from hamo.core.errors import InputError
 from hamo.core.protocols import EnvironmentSettings
 from hamo.core.records import Split, environment_of
-from hamo.envs.text.manifest import spelled
 from hamo.methods import METHODS
 from hamo.steps.sections.roles import BACKBONE
 from hamo.steps.settings import Settings
@@ -19,7 +18,8 @@ from hamo.steps.sizes import size_of
 from hamo.sweep.claims import claim_problem, complete_claim
 from hamo.sweep.domains import with_domains
 from hamo.sweep.experts import with_experts
-from hamo.sweep.file import EVERY_ORDER, SweepFile, read_sweep
+from hamo.sweep.file import SweepFile, read_sweep
+from hamo.sweep.orders import INTERLEAVED, Design, is_interleaved, order_of
 from hamo.sweep.schema import StudySettings, build, suggestion
 
 MAX_TRIALS = 10_000
@@ -64,7 +64,7 @@ def expand_study(reference: str, overrides: Sequence[str] = ()) -> Study:
     arms: dict[Settings, str] = {}
     for change in changes:
         arm = _settings(sweep.values | change)
-        arms.setdefault(arm, _label(arm, unvaried, sweep.vary))
+        arms.setdefault(arm, _label(arm, unvaried, change))
     named = [(label, arm) for arm, label in arms.items()]
     named += [(label, _settings(sweep.values | change)) for label, change in sweep.arms.items()]
     for label in sweep.arms:
@@ -119,10 +119,10 @@ def _with_card_writer(settings: Settings, model: str) -> Settings:
 
 def _design(sweep: SweepFile, design: str, unvaried: Settings, seeds: int) -> list[dict[str, Any]]:
     vary = dict(sweep.vary)
-    if vary.get("order") == EVERY_ORDER:
-        positions = range(1, len(unvaried.order) + 1)
-        _limit(math.factorial(len(positions)) * seeds)
-        vary["order"] = list(permutations(positions))
+    if isinstance(orders := vary.get("order"), Design):
+        # By position, so that they also fit arms with another stream.
+        positions = {stage: position for position, stage in enumerate(unvaried.stages(), 1)}
+        vary["order"] = [tuple(map(positions.get, order)) for order in orders.orders(unvaried, MAX_TRIALS // seeds)]
     counts = [len(values) for values in vary.values()]
     _limit(seeds * (len(sweep.arms) + (math.prod(counts) if design == "grid" else 1 + sum(counts))))
     if design == "grid":
@@ -143,21 +143,21 @@ def _settings(values: Mapping[str, Any]) -> Settings:
             f"method: there is no method {settings.method!r}.{suggestion(method, METHODS)} "
             f"Choose from {', '.join(METHODS)}."
         )
-    if settings.release and settings.anchors.select == "all" and method == "hamo" and settings.eval.cards != "none":
+    settings = replace(settings, method=method, order=order_of(settings))
+    _check_testing(settings)
+    return settings
+
+
+def _check_testing(settings: Settings) -> None:
+    asked, roles = settings.eval, METHODS[settings.method].roles
+    if settings.release and settings.anchors.select == "all" and settings.method == "hamo" and asked.cards != "none":
         raise InputError("release would delete every card under anchors.select=all. Change one of them.")
-    return replace(settings, method=method, order=_order(settings))
-
-
-def _order(settings: Settings) -> tuple[str, ...]:
-    stages = list(settings.stages())
-    by_position = {str(position): stage for position, stage in enumerate(stages, 1)}
-    order = tuple(by_position.get(str(item), spelled(str(item))) for item in settings.order or stages)
-    if sorted(order) != sorted(stages):
-        raise InputError(
-            f"order: {show(settings.order)} must name each stage once, by position or as {', '.join(stages)}. "
-            "To run every order, write `order: all` under `vary`."
-        )
-    return order
+    if asked.cards in ("random", "other_domain") and roles and "cards" not in roles:
+        raise InputError(f"eval.cards={asked.cards} is for strategy cards, and {settings.method} has another memory.")
+    if asked.cards == "other_domain" and roles and len(settings.stream) == 1:
+        raise InputError("eval.cards=other_domain needs a stream of two domains or more. Add one, or use ENV/*.")
+    if asked.loss and settings.data.thoughts:
+        raise InputError("eval.loss scores bare actions, which a model taught data.thoughts never writes. Drop one.")
 
 
 def _get(settings: Settings, name: str) -> Any:
@@ -167,14 +167,16 @@ def _get(settings: Settings, name: str) -> Any:
     return value
 
 
-def _label(arm: Settings, unvaried: Settings, vary: Mapping[str, Any]) -> str:
+def _label(arm: Settings, unvaried: Settings, change: Mapping[str, Any]) -> str:
     """The method and what else differs from the reference, so a name stays when the sweep grows."""
-    changed = (name for name in sorted(vary) if name != "method" and _get(arm, name) != _get(unvaried, name))
-    return " ".join([arm.method, *(f"{name}={show(_named(arm, name), brief=True)}" for name in changed)])
+    changed = (name for name in sorted(change) if name != "method" and _get(arm, name) != _get(unvaried, name))
+    return " ".join([arm.method, *(f"{name}={show(_named(arm, name, change[name]), brief=True)}" for name in changed)])
 
 
-def _named(arm: Settings, name: str) -> Any:
+def _named(arm: Settings, name: str, written: Any) -> Any:
     """An order of task types is told by positions, since its names are too long to tell two orders apart."""
+    if name == "order" and is_interleaved(written):
+        return INTERLEAVED
     if name == "order" and any(domain != environment_of(domain) for domain in arm.stream):
         positions: dict[object, int] = {stage: position for position, stage in enumerate(arm.stages(), 1)}
         return [positions[stage] for stage in arm.order]

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from hamo.analysis.archive import Archive, ArmRecord
-from hamo.analysis.results import Arm, Evaluation, Failure, Spending, TrialResult
+from hamo.analysis.results import Arm, Failure, Spending, TrialResult
 from hamo.core.errors import HamoError, headline
 from hamo.core.records import Scores, environment_of
 from hamo.methods import METHODS
@@ -18,6 +18,7 @@ from hamo.steps.runner import NotStored, Runner
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Models, Steps
 from hamo.steps.stream import list_stages, list_tasks
+from hamo.sweep.evaluation import evaluate
 from hamo.sweep.jobs import mark_done
 
 # WebShop's oracle is a costly search for want of an expert, and its score bounds nothing. Answers score 100.
@@ -55,15 +56,9 @@ async def walk(
         own = runner if keys is None else runner.noting(keys)
         return Steps(own, settings, trial.models, trial.seed, stage, result.notes.setdefault(stage, {}))
 
-    async def evaluate(state: Any, stage: int, trained: str, domain: str) -> None:
+    async def test(state: Any, stage: int, trained: str, domain: str) -> None:
         steps = steps_at(stage, final_test if stage == len(taught(settings)) else None)
-        tasks = await list_tasks(runner, settings, domain, settings.eval.split)
-        openings = await steps.openings(domain, tasks)
-        agents = await method.agents(state, domain, openings, steps)
-        episodes = await steps.evaluate(domain, tasks, agents)
-        result.evaluations.append(
-            Evaluation(stage, trained, domain, episodes, openings, [a.experience for a in agents])
-        )
+        result.evaluations.append(await evaluate(method, state, trained, domain, steps, steps_at(stage)))
         result.evaluations.sort(key=lambda evaluation: (evaluation.stage, settings.stream.index(evaluation.domain)))
         on_change(result)
 
@@ -76,7 +71,7 @@ async def walk(
 
     def reach(state: Any, stage: int, trained: str) -> None:
         """Evaluation runs beside the next stage, and never delays it."""
-        pending.extend(asyncio.create_task(evaluate(state, stage, trained, domain)) for domain in settings.stream)
+        pending.extend(asyncio.create_task(test(state, stage, trained, domain)) for domain in settings.stream)
         result.learned = stage
         on_change(result)
 

@@ -205,7 +205,7 @@ class Trainer:
     def _probe(self, model: Any, example: Segment) -> Probe:
         start = max(0, example.mask.index(True) - PROBE_TOKENS // 2)
         tokens = example.tokens[start : start + PROBE_TOKENS]
-        everything = Pack.of([Segment(tokens, (False, *[True] * (len(tokens) - 1)))])
+        everything = Pack.of([Segment.whole(tokens)])
         model.eval()
         trained = everything.logprobs(self.backbone).tolist()
         with model.disable_adapter():

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from hamo.core.errors import AdapterError, MethodError
-from hamo.core.records import Adapter, Decoding, Message, Request, Served
+from hamo.core.records import Adapter, Completion, Decoding, Message, Request, Segment, Served
 from hamo.rollout.engines import transformers as transformers_engine
 from hamo.rollout.probe import verify
 from hamo.rollout.renderer import load_renderer
@@ -161,10 +161,20 @@ def test_pitfall_14_the_probe_accepts_a_served_adapter(bench):
     for adapter in bench.adapters[1:]:
         bench.loop.run(verify(bench.engine, adapter))
     probe = json.loads(Path(adapter.path, "probe.json").read_text())
-    assert bench.loop.run(bench.engine.score(probe["tokens"], adapter)) == pytest.approx(
+    assert bench.loop.run(bench.engine.score(Segment.whole(probe["tokens"]), adapter)) == pytest.approx(
         probe["trained"], abs=TOLERANCE
     )
     assert fmean(abs(a - b) for a, b in zip(probe["trained"], probe["base"], strict=True)) > 10 * TOLERANCE
+
+
+def test_a_dialogue_scores_as_in_plain_peft_whatever_is_cached(bench):
+    segment = bench.renderer.segment([*OPENING, *[Message("assistant", "go east"), OPENING[1]] * 2][:-1])
+    for adapter in bench.adapters[:2]:
+        request = replace(bench.request(adapter), prompt=segment.tokens[:1])
+        plain = bench.cold(request, Completion(segment.tokens[1:], (), 0))
+        expected = [float(plain[at, token]) for at, token in enumerate(segment.tokens[1:]) if segment.mask[at + 1]]
+        for _ in range(2):
+            assert bench.loop.run(bench.engine.score(segment, adapter)) == pytest.approx(expected, abs=TOLERANCE)
 
 
 @pytest.mark.parametrize("fault", ["misnamed", "empty", "swapped"])

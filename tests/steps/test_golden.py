@@ -48,6 +48,7 @@ GOLDEN = {
     "explore": (1, "aab9da995625", "3e6af371dd13"),
     "prefer": (1, "9982618c9bc8", [0.6931, 0.6822, 0.674]),
     "evaluate": (1, "5123329ff0a9", "a4fe66d473b6"),
+    "loss": (1, "LOSSKEY", [21.32, 4]),
     "practise": (1, "06e7b5818352", "546bb852061c"),
     "sample": (1, "f6942b6b63b0", "018d68815879"),
     "update": (1, "8af8d5501fa8", [-0.5076, -0.08247, -0.06921]),
@@ -79,6 +80,9 @@ class InProcess:
     async def generate(self, served, request):
         return await self.engine.generate(request)
 
+    async def score(self, served, segment, adapter):
+        return await self.engine.score(segment, adapter)
+
     async def embed(self, embedder, text):
         actor = EmbedderActor()
         actor._model = SentenceTransformer(embedder.path, device="cpu")
@@ -109,6 +113,7 @@ def steps(scienceworld, smollm, tmp_path_factory):
         builtin.Embed(embedder, "boil water"),
         builtin.Train(backbone, None, (DIALOGUE,), LoraSettings(dropout=0), training, 0),
         builtin.Evaluate(rollouts),
+        builtin.Loss(served, ((None, DIALOGUE),)),
         builtin.Practise(rollouts[0]),
         Explore(rollouts),
         Sample(rollouts[0], 1, 2048),  # there is one simulator
@@ -145,6 +150,8 @@ def test_a_step_gives_its_golden_output(steps, kind):
     assert step.decode(step.encode(output)) == output
     if kind == "embed":
         essence = np.frombuffer(base64.b64decode(output), "<f4")[:3].tolist()
+    elif kind == "loss":
+        essence = [output.nats, output.tokens]
     elif kind in ("train", "prefer", "update"):
         essence = list(output.log.losses)
     else:

@@ -141,7 +141,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("stream: [minecraft]", r"no 'minecraft'.*Choose from scienceworld"),
         ("stream: []", r"stream: \[\] is not allowed"),
         ("scienceworld.tasks: [boiling]", r"no task 'boiling'. Choose from boil"),
-        ("order: [1, 1, 2, 3]", r"must name each stage once"),
+        ("order: [1, 1, 2, 3]", r"must name each stage"),
         ("order: all", r"under `vary`"),
         ("seeds: 0", r"at least 1"),
         ("seeds: [1, 1]", r"no seed twice"),

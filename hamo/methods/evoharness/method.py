@@ -11,7 +11,7 @@ from hamo.methods.evoharness.agent import WorkspaceAgent
 from hamo.methods.evoharness.consolidation import LEAST_ROOM, Experience
 from hamo.methods.evoharness.forecast import forecast_stage
 from hamo.methods.evoharness.learner import Learner
-from hamo.methods.method import Role
+from hamo.methods.method import Method, Role
 from hamo.methods.reinforcement import check_reinforcement, reinforce
 from hamo.steps.forecast import Forecast
 from hamo.steps.settings import Settings
@@ -24,10 +24,9 @@ class EvoState:
     adapter: Adapter | None = None
 
 
-class EvoHarness:
+class EvoHarness(Method[EvoState]):
     roles: tuple[Role, ...] = ("distiller", "teacher")
     sections: tuple[str, ...] = ("evoharness", "grpo")
-    at_once = False
 
     def trains(self, settings: Settings) -> bool:
         return settings.evoharness.variant != "base"

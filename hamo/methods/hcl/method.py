@@ -13,7 +13,7 @@ from hamo.methods.hcl.harness import Harness, HclState
 from hamo.methods.hcl.judging import learn_by_judge
 from hamo.methods.hcl.prompts import SLOTS, flaw, placeholders
 from hamo.methods.hcl.replaying import learn_by_replay
-from hamo.methods.method import Role
+from hamo.methods.method import Method, Role
 from hamo.steps.forecast import Forecast
 from hamo.steps.settings import Settings
 from hamo.steps.steps import Steps
@@ -24,12 +24,11 @@ GAINING = 0.25  # of the candidates, in a forecast. Only those are tried on the 
 TURN = (900, 25)  # tokens that the harness's own calls encode and generate in a typical turn
 
 
-class Hcl:
+class Hcl(Method[HclState | None]):
     """Its state is None until the first stage has been learned."""
 
     roles: tuple[Role, ...] = ("optimizer", "judge", "distiller")
     sections: tuple[str, ...] = ("hcl",)
-    at_once = False
 
     def trains(self, settings: Settings) -> bool:
         return False

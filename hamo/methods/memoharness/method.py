@@ -13,7 +13,7 @@ from hamo.methods.memoharness.cases import Outfitter, cases_of
 from hamo.methods.memoharness.harness import DIMENSIONS, Harness
 from hamo.methods.memoharness.search import Search, sample_sizes
 from hamo.methods.memoharness.selection import affordable, merit, record_fates, select
-from hamo.methods.method import Role
+from hamo.methods.method import Method, Role
 from hamo.methods.prompting import chat_agent
 from hamo.steps.forecast import Forecast
 from hamo.steps.settings import Settings
@@ -30,10 +30,9 @@ class MemoState:
     bank: Bank = field(default_factory=Bank)
 
 
-class MemoHarness:
+class MemoHarness(Method[MemoState]):
     roles: tuple[Role, ...] = ("controller", "distiller", "embedder")
     sections: tuple[str, ...] = ("memoharness",)
-    at_once = False
 
     def trains(self, settings: Settings) -> bool:
         return False

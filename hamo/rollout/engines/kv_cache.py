@@ -1,5 +1,6 @@
 """Keys and values kept between turns. A history is only ever reused under the adapter that encoded it."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -90,6 +91,7 @@ class KVCache:
         self._empty = torch.empty(shape, dtype=model.dtype, device=model.device)
         self.size_tokens: int = size_bytes // (shape[0] * 2 * shape[2] * shape[4] * model.dtype.itemsize)
         self._histories: list[History] = []
+        self._changing = threading.Lock()  # replies are released by another thread than the one that computes
 
     def blank(self, adapter: Adapter | None) -> History:
         """An empty history that the cache does not keep."""
@@ -110,15 +112,17 @@ class KVCache:
             history = self.blank(adapter)
         else:
             history = History(adapter, source.tokens[:length], source.buffer_L2KTD[:, :, :, :length].clone())
-        self._histories.append(history)
+        with self._changing:
+            self._histories.append(history)
         return history
 
     def release(self, history: History) -> None:
-        history.busy = False
-        self._histories = [*(other for other in self._histories if other is not history), history]
-        excess = sum(h.room for h in self._histories) - self.size_tokens
-        for idle in [h for h in self._histories if not h.busy]:
-            if excess <= 0:
-                break
-            excess -= idle.room
-            self._histories.remove(idle)
+        with self._changing:
+            history.busy = False
+            self._histories = [*(other for other in self._histories if other is not history), history]
+            excess = sum(h.room for h in self._histories) - self.size_tokens
+            for idle in [h for h in self._histories if not h.busy]:
+                if excess <= 0:
+                    break
+                excess -= idle.room
+                self._histories.remove(idle)

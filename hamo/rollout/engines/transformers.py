@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, compress, groupby, pairwise
 
 import torch
 from torch import Tensor
 
-from hamo.core.records import Adapter, Completion, Decoding, Request, Served
+from hamo.core.records import Adapter, Completion, Decoding, Request, Segment, Served
 from hamo.rollout.backbone import load_backbone, shared_length
 from hamo.rollout.engines.drafts import Drafter
 from hamo.rollout.engines.grammar import Sampler, constrained
@@ -86,18 +86,22 @@ class TransformersEngine:
             self._loop = asyncio.create_task(self._serve())
         return await job.done
 
-    async def score(self, tokens: Sequence[int], adapter: Adapter | None) -> list[float]:
-        @torch.inference_mode()
-        def compute() -> list[float]:
-            history = self._cache.blank(adapter)
-            logits_TV = self._forward([history], [tokens], [len(tokens)])[:-1]
-            targets_T1 = torch.tensor(tokens[1:], device=logits_TV.device)[:, None]
-            return list(logits_TV.log_softmax(-1).gather(1, targets_T1)[:, 0].tolist())
-
-        return await asyncio.wrap_future(self._thread.submit(compute))
+    async def score(self, segment: Segment, adapter: Adapter | None) -> list[float]:
+        return await asyncio.wrap_future(self._thread.submit(self._score, segment, adapter))
 
     def close(self) -> None:
         self._thread.shutdown()
+
+    @torch.inference_mode()
+    def _score(self, segment: Segment, adapter: Adapter | None) -> list[float]:
+        cached, source = self._cache.longest(segment.tokens[: segment.mask.index(True)], adapter)
+        history, piece = self._cache.claim(adapter, cached, source), segment.tokens[cached:-1]
+        try:
+            logits_AV = self._forward([history], [piece], list(compress(range(len(piece)), segment.mask[cached + 1 :])))
+        finally:
+            self._cache.release(history)
+        targets_A1 = torch.tensor(list(compress(segment.tokens, segment.mask)), device=logits_AV.device)[:, None]
+        return list(logits_AV.log_softmax(-1).gather(1, targets_A1)[:, 0].tolist())
 
     async def _serve(self) -> None:
         running: list[_Job] = []
@@ -143,7 +147,9 @@ class TransformersEngine:
         jobs.sort(key=lambda job: job.request.adapter.digest if job.request.adapter else "")
         drafts = [job.draft() for job in jobs]
         pieces = [[*job.pending, *draft] for job, draft in zip(jobs, drafts, strict=True)]
-        logits_BV = self._forward([job.history for job in jobs], pieces, wanted := [len(d) + 1 for d in drafts])
+        wanted, ends = [len(draft) + 1 for draft in drafts], accumulate(map(len, pieces))
+        kept = [at for end, last in zip(ends, wanted, strict=True) for at in range(end - last, end)]
+        logits_BV = self._forward([job.history for job in jobs], pieces, kept)
         for job, draft, logits_DV in zip(jobs, drafts, torch.split(logits_BV, wanted), strict=True):
             for logits_V, guess in zip(logits_DV, [*draft, None], strict=True):
                 token = job.sample(logprobs_V := logits_V.log_softmax(-1), job.request.decoding, job.rng)
@@ -153,14 +159,13 @@ class TransformersEngine:
                     break
             del job.history.tokens[len(job.request.prompt) + len(job.tokens) - 1 :]
 
-    def _forward(self, histories: list[History], pieces: Sequence[Sequence[int]], wanted: list[int]) -> Tensor:
-        """Append each piece to its history, and return the logits after each of its last `wanted` tokens."""
+    def _forward(self, histories: list[History], pieces: Sequence[Sequence[int]], kept: list[int]) -> Tensor:
+        """Append each piece to its history, and return the logits at the `kept` places in the row of all pieces."""
         device = self._model.device
         spans = [slice(a, b) for a, b in pairwise([0, *accumulate(map(len, pieces))])]
         places = [range(len(h.tokens), len(h.tokens) + len(p)) for h, p in zip(histories, pieces, strict=True)]
         runs = [(a, [*group]) for a, group in groupby(range(len(spans)), lambda i: histories[i].adapter)]
         self._lora.route([(a, slice(spans[run[0]].start, spans[run[-1]].stop)) for a, run in runs if a])
-        kept = [at for span, last in zip(spans, wanted, strict=True) for at in range(span.stop - last, span.stop)]
         # A short pass mostly waits for memory, so it leaves a core to the simulators.
         if (threads := max(1, self._cores - (spans[-1].stop < SHORT_PASS))) != torch.get_num_threads():
             torch.set_num_threads(threads)

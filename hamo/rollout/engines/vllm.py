@@ -5,6 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
+from itertools import compress
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from hamo.core.errors import InfrastructureError
-from hamo.core.records import Adapter, Completion, Request, Served
+from hamo.core.records import Adapter, Completion, Request, Segment, Served
 from hamo.rollout.schemas import guided
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256)  # the buffer sizes that vLLM accepts
@@ -103,9 +104,9 @@ class VllmEngine:
         logprobs = _chosen(reply.token_ids, reply.logprobs)
         return Completion(tuple(reply.token_ids), tuple(logprobs), output.num_cached_tokens or 0)
 
-    async def score(self, tokens: Sequence[int], adapter: Adapter | None) -> list[float]:
-        output = await self._run(tokens, adapter, max_tokens=1, prompt_logprobs=0)
-        return _chosen(tokens[1:], output.prompt_logprobs[1:])
+    async def score(self, segment: Segment, adapter: Adapter | None) -> list[float]:
+        output = await self._run(segment.tokens, adapter, max_tokens=1, prompt_logprobs=0)
+        return list(compress(_chosen(segment.tokens[1:], output.prompt_logprobs[1:]), segment.mask[1:]))
 
     def close(self) -> None:
         self._engine.shutdown()

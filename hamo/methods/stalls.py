@@ -1,0 +1,65 @@
+"""Retrieves again when an episode stalls.
+
+The episode is played as usual, and then resumed from its stall with other cards in its opening, where training puts
+them. A stall depends only on the turns before it, so this is what an agent that retrieved on the spot would do. But it
+needs no embedder beside the simulator, and up to the stall it shares every turn with an arm that never retrieves again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hamo.core.protocols import Agent
+from hamo.core.records import Episode, Opening, Turn
+from hamo.memory.retrieval import Memory
+from hamo.methods.prompting import chat_agent
+from hamo.rollout.agent import ChatAgent
+from hamo.steps.steps import Steps
+
+
+def find_stall(opening: Opening, turns: Sequence[Turn], patience: int, after: int = 0) -> tuple[int, str] | None:
+    """The turns played up to the first stall `after` so many, and the last news. None if the episode ends first.
+
+    A turn makes progress if it beats the best score, or if a valid action gets an answer not seen before.
+    """
+    seen, news, best, idle = {opening.observation}, opening.observation, opening.score, 0
+    for played, turn in enumerate(turns[:-1], 1):
+        idle += played > after
+        if (outcome := turn.outcome) and (outcome.score > best or (outcome.valid and outcome.observation not in seen)):
+            news, best, idle = outcome.observation, max(best, outcome.score), 0
+            seen.add(news)
+        if idle == patience:
+            return played, news
+    return None
+
+
+async def retrieving_again(
+    played: Sequence[tuple[Opening, Agent, Episode]], memory: Memory, domain: str, repeat: int, steps: Steps
+) -> list[Episode]:
+    """The episodes, with those that stall resumed. One that finds no other card stays as it is."""
+    settings, episodes = steps.settings, [episode for *_, episode in played]
+    assert settings.eval.stall is not None
+    going = {at: agent for at, (_, agent, _) in enumerate(played) if isinstance(agent, ChatAgent)}
+    for attempt in range(settings.eval.stall_limit):
+        stalls = {
+            at: found
+            for at, agent in going.items()
+            if (found := find_stall(played[at][0], episodes[at].turns, settings.eval.stall, len(agent.past)))
+        }
+        if not stalls:
+            break
+        queries = [replace(played[at][0], observation=news) for at, (_, news) in stalls.items()]
+        retrieved = await steps.retrieve(memory, queries, [going[at].cards for at in stalls])
+        going = {
+            at: replace(
+                going[at],
+                experience=chat_agent(settings, domain, cards=cards).experience,
+                cards=(*going[at].cards, *(card.id for card in cards)),
+                past=tuple(turn.move for turn in episodes[at].turns[:length]),
+            )
+            for (at, (length, _)), cards in zip(stalls.items(), retrieved, strict=True)
+            if cards
+        }
+        resumed = await steps.test(domain, [(episodes[at].task, agent) for at, agent in going.items()], repeat, attempt)
+        for at, episode in zip(going, resumed, strict=True):
+            episodes[at] = episode
+    return episodes
