@@ -103,6 +103,32 @@ def report(source: str, overrides: tuple[str, ...], out: str, reference: str | N
 
 
 @hamo.command()
+@click.argument("sweep")
+@with_overrides
+@with_out
+@click.option("--arm", metavar="A", help="The default is the reference arm.")
+@click.option("--seed", type=int, metavar="S", help="The default is the study's first.")
+@click.option("--stage", type=int, metavar="N", help="The default is the last.")
+@click.option("--to", metavar="DIR", help="A new or empty folder. The default is one under the study's exports/.")
+def export(
+    sweep: str,
+    overrides: tuple[str, ...],
+    out: str,
+    arm: str | None,
+    seed: int | None,
+    stage: int | None,
+    to: str | None,
+) -> None:
+    """Write a stage's PEFT adapter and memory, ready to serve.
+
+    SWEEP is a sweep, or the name of a study under --out. The study keeps the settings of its latest run.
+    """
+    from hamo.sweep.export import export_stage
+
+    _console().print(f"Exported: {export_stage(sweep, overrides, out, arm, seed, stage, to)}", soft_wrap=True)
+
+
+@hamo.command()
 @click.argument("sweep", required=False)
 @with_overrides
 @with_out
