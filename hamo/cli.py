@@ -3,17 +3,21 @@
 Commands import what they need when they run, so that `--help` and bad input answer at once.
 """
 
+import errno
 import io
 import os
 import sys
+import traceback
 from typing import TYPE_CHECKING
 
 import click
 
-from hamo.core.errors import HamoError, InputError, outage
+from hamo.core.errors import HamoError, InputError, headline, outage
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.ESTALE)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -143,6 +147,23 @@ def doctor(sweep: str | None, overrides: tuple[str, ...], out: str, cluster: boo
     sys.exit(examine(sweep, overrides, out, cluster, _console()))
 
 
+@hamo.command("check")
+@click.argument("env")
+@with_overrides
+@click.option("--tasks", default=12, show_default=True, type=click.IntRange(2), metavar="N", help="How many to play.")
+def check_env(env: str, overrides: tuple[str, ...], tasks: int) -> None:
+    """Check that an environment is fit for a study.
+
+    ENV is a .py file or a built-in environment, as in `stream`. It must be deterministic, keep episodes apart, have
+    disjoint splits and scores up to 100, and any expert must win. KEY=VALUE overrides one of its settings.
+    """
+    from hamo.sweep.conformance import check_environment
+
+    found = check_environment(env, *overrides, tasks=tasks)
+    _console().print(str(found), soft_wrap=True)
+    sys.exit(int(bool(found.faults)))
+
+
 @hamo.group()
 def store() -> None:
     """Look after the store that the studies under --out share."""
@@ -226,5 +247,13 @@ def main() -> None:
         click.echo(f"hamo: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
-        click.echo(f"hamo: {outage(error, error.filename)}", err=True)
+        click.echo(f"hamo: {_explained(error)}", err=True)
         sys.exit(1)
+
+
+def _explained(error: OSError) -> object:
+    """It is the storage's failure if a disk gave it, or if it came through the code that reaches the storage."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    if error.errno in DISK_FAULTS or any(module.startswith("hamo.store.") for module in modules):
+        return outage(error, error.filename)
+    return f"{error.filename}: {error.strerror}." if error.filename else headline(error)

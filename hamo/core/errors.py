@@ -11,6 +11,10 @@ class InputError(HamoError):
     """The sweep or the machine is not fit to start. Raised before any work; exit status 2."""
 
 
+class PluginError(InputError):
+    """A fault in a user's own file, told by its line. It is never retried, scored or stored."""
+
+
 class InfrastructureError(HamoError):
     """A process died, hung or could not start. It is retried, then reported, and never scored."""
 

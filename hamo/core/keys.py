@@ -10,6 +10,7 @@ from typing import Any
 UNKEYED = {"keyed": False}
 # Metadata for a field that counts only when it is not at its default, so that keys from before it stay valid.
 OPTIONAL = {"optional": True}
+PLUGIN = "hamo_plugin_"  # and a hash of its source: the name of a plug-in's module
 
 
 def _keyed(field: dataclasses.Field[Any], value: object) -> bool:
@@ -20,11 +21,12 @@ def _fields(value: Any) -> dict[str, Any]:
     if not dataclasses.is_dataclass(value):
         raise TypeError(f"{type(value).__name__} has no stable encoding, so it cannot be part of a key")
     keyed = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if _keyed(f, getattr(value, f.name))}
-    return {type(value).__name__: keyed}
+    name, module = type(value).__name__, type(value).__module__
+    return {f"{module}.{type(value).__qualname__}" if module.startswith(PLUGIN) else name: keyed}
 
 
 def fingerprint(*values: object) -> str:
-    """Hash JSON values and dataclasses. A dataclass counts with its class name and all its keyed fields."""
+    """Hash JSON values and dataclasses. A dataclass counts with its name, its keyed fields and any plug-in source."""
     text = json.dumps(values, default=_fields, sort_keys=True, separators=(",", ":"), allow_nan=False)
     return hashlib.sha256(text.encode()).hexdigest()
 

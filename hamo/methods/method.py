@@ -31,9 +31,9 @@ class Method[State](ABC):
     async def agents(self, state: State, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
         """An agent for each task, given only what it shows before the first action."""
 
-    @abstractmethod
     def forecast(self, work: Forecast) -> None:
         """What `learn` would compute at this stage, for `hamo plan`."""
+        work.unknown()
 
     def trains(self, settings: Settings) -> bool:
         """Whether its stages train an adapter."""

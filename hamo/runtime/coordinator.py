@@ -1,11 +1,13 @@
 """The one actor that all trials of a study send their missing steps to."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from hamo.core.endpoints import Endpoint
+from hamo.core.plugins.loading import load
+from hamo.core.plugins.source import Source
 from hamo.core.records import Reply, Usage
 from hamo.rollout.endpoints.conversation import Question
 from hamo.rollout.endpoints.keys import Key
@@ -36,7 +38,16 @@ class Status:
 class Coordinator(Actor):
     """`name` is this actor's, by which other studies find it. `compute` may be a simulation's."""
 
-    def __init__(self, store: Store, terms: Terms, name: str, compute: Callable[[Store, Terms], RayCompute]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        terms: Terms,
+        name: str,
+        compute: Callable[[Store, Terms], RayCompute],
+        plugins: Collection[Source] = (),
+    ) -> None:
+        for source in plugins:  # before any call brings an object of theirs
+            load(source)
         self._compute = compute(store, terms)
         self._census = Census(self._compute.scheduler, terms, name)
         self._counting: asyncio.Task[None] | None = None

@@ -1,10 +1,12 @@
 """Environment actors: each keeps warm simulators and runs an episode on each, independently of the others."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
+from hamo.core.plugins import loading
+from hamo.core.plugins.source import Source
 from hamo.core.protocols import Environment
 from hamo.core.records import Episode, Match, Opening, Recording, Reply, Split, Task, Trajectory, Usage
 from hamo.rollout.endpoints.conversation import Question
@@ -23,6 +25,11 @@ class EnvironmentActor(Actor):
         self._environment, self._patience = environment, patience
         self._idle: list[World] = []
         self._relays: WeakValueDictionary[Any, Relay] = WeakValueDictionary()  # by engine
+
+    async def load(self, plugins: Sequence[Source]) -> None:
+        """Their agents may come to play here."""
+        for source in plugins:
+            loading.load(source)
 
     async def tasks(self, kind: str, split: Split) -> list[Task]:
         with self._world() as world:
@@ -70,5 +77,5 @@ class EnvironmentActor(Actor):
 
 async def start_environments(environment: Environment, patience: float, nodes: Nodes) -> ActorWorker:
     handle = spawn(EnvironmentActor, environment, patience, node=nodes[0])
-    await loaded("A simulator's host", handle, handle.healthy.remote)
+    await loaded("A simulator's host", handle, lambda: handle.load.remote(loading.loaded()))
     return ActorWorker(handle, WORLDS)

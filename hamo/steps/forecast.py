@@ -32,7 +32,7 @@ ASSUMPTIONS = (
 class Job:
     """It is done once its trial has learned `stage`, or for an evaluation, has a score for `domain` there."""
 
-    kind: Literal["cards", "train", "explore", "consult", "evaluate"]
+    kind: Literal["cards", "train", "explore", "consult", "unknown", "evaluate"]
     key: str
     stage: int
     domain: str
@@ -88,6 +88,11 @@ class Forecast:
             cost = {"tokens_encoded": size.tasks * prompt, "tokens_generated": size.tasks * self._outline(size)}
             key = fingerprint(self._source(self.domain), writing)
             self.jobs.append(Job("cards", key, self.stage, self.domain, model, cost))
+
+    def unknown(self) -> None:
+        """Learning of which nothing is known beforehand."""
+        self._adapter = fingerprint(self._adapter, self.stage)
+        self.jobs.append(Job("unknown", self._adapter, self.stage, self.domain, self.settings.model, {}))
 
     def keep(self) -> None:
         if cap := self.settings.memory.cap:

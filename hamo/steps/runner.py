@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from hamo.core.errors import HamoError, StorageOutage
+from hamo.core.plugins.faults import blaming
 from hamo.steps.step import Compute, Step
 from hamo.store.store import Store
 
@@ -42,7 +43,8 @@ class Executor:
     async def _produce(self, step: Step[Any], key: str) -> bytes:
         try:
             if (content := await asyncio.to_thread(self._store.get, step.kind, key)) is None:
-                content = step.encode(await step.compute(self._compute, self._store))
+                with blaming():
+                    content = step.encode(await step.compute(self._compute, self._store))
                 content = await asyncio.to_thread(self._store.put, step.kind, key, content)
                 self.computed[key] = step.kind
             return content

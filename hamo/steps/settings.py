@@ -3,15 +3,17 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from hamo.core.endpoints import vet_local_model
 from hamo.core.keys import OPTIONAL
+from hamo.core.plugins.plugin import Plugin
 from hamo.core.protocols import EnvironmentSettings
 from hamo.core.records import Decoding, EngineKind, Precision, ScoringRule, environment_of
 from hamo.core.settings import setting
 from hamo.envs.alfworld.settings import AlfworldSettings
 from hamo.envs.folders import named_file
+from hamo.envs.plugin import PluginSection
 from hamo.envs.scienceworld import ScienceWorldSettings
 from hamo.envs.text.settings import TextSettings
 from hamo.envs.webshop.settings import WebShopSettings
@@ -136,7 +138,7 @@ class Settings:
     method: str = setting(
         "hamo",
         "`hamo`, `base`, `harness_only`, `model_only`, `agent_tuning`, `eto`, `joint`, `grpo`, `hcl`, "
-        "`evoharness` or `memoharness`.",
+        "`evoharness`, `memoharness`, or [a file of your own](extending.md).",
     )
     model: str = setting(
         "Qwen/Qwen3-8B", "The backbone: a Hugging Face name or a folder.", min_length=1, vet=vet_local_model
@@ -150,7 +152,7 @@ class Settings:
     )
     stream: tuple[str, ...] = setting(
         ("scienceworld",),
-        "The domains to learn: `scienceworld`, `alfworld`, `webshop` or `text`. "
+        "The domains to learn: `scienceworld`, `alfworld`, `webshop`, `text`, or [a file of your own](extending.md). "
         "`ENV/KIND` is one task type, and `ENV/*` each of them in turn.",
         min_length=1,
     )
@@ -185,11 +187,24 @@ class Settings:
     grpo: GrpoSettings = field(default_factory=GrpoSettings)
     memoharness: MemoHarnessSettings = field(default_factory=MemoHarnessSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)
+    plugins: tuple[Plugin, ...] = field(default=(), metadata=OPTIONAL)  # those that `method` and `stream` name
+
+    if not TYPE_CHECKING:  # which would otherwise accept any misspelt section
+
+        def __getattr__(self, name: str) -> Plugin:
+            """A plug-in is a section, under its own name."""
+            if plugin := self.plugin(name):
+                return plugin
+            raise AttributeError(f"There is no setting or section {name!r}.")
+
+    def plugin(self, name: str) -> Plugin | None:
+        return next((plugin for plugin in self.plugins if plugin.name == name), None)
 
     def domain(self, name: str) -> EnvironmentSettings:
         """An environment's section, narrowed to one task type if the name is `ENV/KIND`."""
         environment, _, kind = name.partition("/")
-        section: EnvironmentSettings = getattr(self, environment)
+        plugin = self.plugin(environment)
+        section: EnvironmentSettings = PluginSection(plugin) if plugin else getattr(self, environment)
         return section.only((kind,)) if kind else section
 
     def environments(self) -> dict[str, EnvironmentSettings]:

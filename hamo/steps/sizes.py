@@ -1,18 +1,21 @@
-"""How many tasks a domain has and how long they are: typical figures, or a text stream's own."""
+"""How many tasks a domain has and how long they are: typical figures, or those of a text stream or a plug-in."""
 
 import csv
 import math
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.resources import files
 from statistics import fmean
 from typing import Any, get_args
 
-from hamo.core.records import Split, environment_of
+from hamo.core.records import Split, Task, environment_of
+from hamo.envs.plugin import PluginSection, PluginSimulator
 from hamo.envs.text.simulator import Text
 from hamo.steps.settings import Settings
 
 CHARS_PER_TOKEN = 4
+SAMPLED = 3  # tasks of each type, whose lengths stand for a plug-in's
 
 Row = dict[str, Any]  # a task type, with the columns of sizes.csv
 
@@ -53,6 +56,8 @@ def size_of(settings: Settings, domain: str, split: Split) -> Size:
 
 
 def _rows(settings: Settings, environment: str) -> list[Row]:
+    if plugin := settings.plugin(environment):
+        return _sampled(PluginSection(plugin), settings.eval.max_turns)
     if environment == "text":
         return _measured(settings.text.environment(), settings.text.pinned().listed)
     shop = settings.webshop
@@ -84,3 +89,28 @@ def _measured(text: Text, kinds: tuple[str, ...]) -> list[Row]:
         for kind in kinds
         for asked in [bank.listed(kind, "test").values()]
     ]
+
+
+@lru_cache(maxsize=64)
+def _sampled(section: PluginSection, max_turns: int) -> list[Row]:
+    rows = []
+    with closing(section.environment().start()) as simulator:
+        for kind in section.kinds():
+            listed = {split: simulator.tasks(kind, split) for split in get_args(Split)}
+            sample = [_lengths(simulator, task, max_turns) for task in next(filter(None, listed.values()))[:SAMPLED]]
+            means = {part: fmean(each[part] for each in sample) for part in sample[0]}
+            rows.append({"kind": kind, **{split: len(tasks) for split, tasks in listed.items()}, **means})
+    return rows
+
+
+def _lengths(simulator: PluginSimulator, task: Task, max_turns: int) -> dict[str, float]:
+    """Without an expert, an episode is taken to reach the turn limit, with answers as long as its first."""
+    actions, opening, answers = simulator.expert(task), simulator.reset(task), []
+    for action in actions:
+        answers.append((outcome := simulator.step(action)).observation)
+        if outcome.ending:
+            break
+    texts = {"opening": [opening.goal + opening.observation], "action": actions or simulator.briefing()[1] or [""]}
+    texts["observation"] = answers or [opening.observation]
+    tokens = {part: fmean(map(len, own)) / CHARS_PER_TOKEN for part, own in texts.items()}
+    return tokens | {"turns": len(answers) or max_turns}

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Protocol
 from pydantic import TypeAdapter
 
 from hamo.core.endpoints import Endpoint
-from hamo.core.keys import fingerprint
+from hamo.core.keys import PLUGIN, fingerprint
+from hamo.core.plugins.faults import misreturned
 from hamo.core.protocols import Environment
 from hamo.core.records import (
     Adapter,
@@ -86,7 +87,13 @@ class Step[T](ABC):
         return fingerprint(self.kind, self.version, self)
 
     def encode(self, output: T) -> bytes:
-        return codec(self.output).dump_json(output)
+        if not type(self).__module__.startswith(PLUGIN):
+            return codec(self.output).dump_json(output)
+        try:
+            self.decode(content := codec(self.output).dump_json(output, warnings="error"))
+        except ValueError:
+            raise misreturned(type(self), "compute", output, f"its `output`, which is {self.output}") from None
+        return content
 
     def decode(self, content: bytes) -> T:
         output: T = codec(self.output).validate_json(content)

@@ -15,8 +15,10 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from hamo.core.errors import HamoError, InputError
+from hamo.core.plugins.plugin import Plugin
 from hamo.core.protocols import EnvironmentSettings
 from hamo.core.records import Checkpoint
+from hamo.envs.plugin import PluginSection
 from hamo.envs.scienceworld import find_java
 from hamo.rollout.renderer import load_renderer
 from hamo.runtime.cluster import Cluster, working_nodes
@@ -25,6 +27,7 @@ from hamo.steps.settings import Settings
 from hamo.store.places import Place, Remote, place_of, publish
 from hamo.sweep.casting import Audition, auditions, model_names
 from hamo.sweep.checkpoints import cached, language_model_config, local_folder, pinned_revision
+from hamo.sweep.conformance import conformance
 from hamo.sweep.fetch.needs import FETCH, FETCHABLE, study_needs
 from hamo.sweep.folders import STORE, out_place
 from hamo.sweep.nodes import check_cuda, open_a_task
@@ -82,6 +85,8 @@ def _checks(study: Study, out: str, general: bool) -> Iterator[tuple[str, Check,
         yield "Java", _java, True
     sections = {section: name for settings in arms for name, section in settings.environments().items()}
     yield from ((name, partial(_environment, section), True) for section, name in sections.items())
+    for plugin in dict.fromkeys(plugin for settings in arms for plugin in settings.plugins):
+        yield plugin.source.file, partial(_plugin, plugin), False
     if general:
         others = [name for name in FETCHABLE if name not in sections.values()]
         yield from ((name, partial(_environment, Settings().domain(name)), False) for name in others)
@@ -108,6 +113,14 @@ def _java() -> str:
 def _environment(section: EnvironmentSettings) -> str:
     section.check()
     return f"it starts, and opens {open_a_task(section.environment(), section.kinds())}"
+
+
+def _plugin(plugin: Plugin) -> str:
+    if plugin.purpose == "method":
+        return f"{plugin.member} loads, as the method {plugin.name}"
+    if faults := conformance(PluginSection(plugin)).faults:
+        raise InputError(" ".join(faults))
+    return f"{plugin.member} passes `hamo check`"
 
 
 def _data(study: Study, out: str) -> str:

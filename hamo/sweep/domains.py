@@ -1,6 +1,7 @@
 """A stream's entries: whole environments, single task types, and `ENV/*` for a domain per task type."""
 
 import reprlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hamo.core.errors import InputError
@@ -13,13 +14,13 @@ from hamo.sweep.schema import suggestion
 EVERY_KIND = "*"
 
 
-def read_domain(entry: str, setting: str) -> str:
+def read_domain(entry: str, setting: str, plugins: Sequence[str] = ()) -> str:
     """An entry in its one spelling. Only its environment is checked."""
     domain = "/".join(map(spelled, entry.split("/", 1)))
-    if (name := environment_of(domain)) not in ENVIRONMENTS:
+    if (name := environment_of(domain)) not in (known := [*ENVIRONMENTS, *plugins]):
         raise InputError(
-            f"{setting}: there is no {reprlib.repr(entry)}.{suggestion(name, ENVIRONMENTS)} "
-            f"Choose from {', '.join(ENVIRONMENTS)}. Add /KIND for one task type, or /* for each."
+            f"{setting}: there is no {reprlib.repr(entry)}.{suggestion(name, known)} "
+            f"Choose from {', '.join(known)}. Add /KIND for one task type, or /* for each."
         )
     return domain
 
@@ -34,7 +35,8 @@ def check_kind(settings: Settings, domain: str, setting: str) -> None:
 
 def with_domains(settings: Settings) -> Settings:
     """The settings with their stream written out, and their manifest pinned. No other data is needed."""
-    entries = [read_domain(entry, "stream") for entry in settings.stream]
+    plugins = [plugin.name for plugin in settings.plugins if plugin.purpose == "stream"]
+    entries = [read_domain(entry, "stream", plugins) for entry in settings.stream]
     if "text" in map(environment_of, entries):
         settings = replace(settings, text=settings.text.pinned())
     settings = replace(settings, stream=tuple(domain for entry in entries for domain in _expand(settings, entry)))

@@ -11,6 +11,7 @@ from hamo.methods import METHODS
 from hamo.steps.recorded import Problem, locate, read_entries
 from hamo.steps.settings import Settings
 
+RECORDED = ("scienceworld", "alfworld", "webshop")  # the environments that take trajectory files
 _ACTION_ALONE = re.compile(r"reply with exactly one action and nothing else")
 _WITH_THOUGHT = 'reply with "Thought:" and a short thought, then on a new line "Action:" and exactly one action'
 
@@ -22,12 +23,12 @@ def with_experts(settings: Settings) -> Settings:
     """
     used = settings.environments()
     if settings.data.thoughts and not any(section.trajectories for section in used.values()):
-        advice = next((f"Set {name}.trajectories, or turn" for name in used if name != "text"), "Turn")
+        advice = next((f"Set {name}.trajectories, or turn" for name in used if name in RECORDED), "Turn")
         raise InputError(f"data.thoughts needs recordings that have thoughts. {advice} it off.")
     imitates, sections = METHODS[settings.method].imitates(settings), dict[str, Any]()
     for name in used:
         section: Any = settings.domain(name)
-        if imitates:
+        if imitates or (settings.eval.loss and settings.plugin(name)):
             section.check_experts()
         if section.trajectories:
             files = tuple(dict.fromkeys(map(locate, section.trajectories))) if imitates else ()

@@ -3,8 +3,10 @@
 import math
 import re
 import reprlib
+import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -16,23 +18,35 @@ from ruamel.yaml.nodes import CollectionNode, MappingNode, Node
 
 import hamo
 from hamo.core.errors import InputError
+from hamo.core.plugins.plugin import Plugin
 from hamo.sweep.claims import read_claims
 from hamo.sweep.orders import read_design
-from hamo.sweep.schema import ARM_SPECS, SPECS, find, suggestion
+from hamo.sweep.plugins import by_name, load_plugins, references, specs_of
+from hamo.sweep.schema import SPECS, STUDY_SPECS, Spec, find, suggestion
 
 MAX_BYTES = 2**20
 MAX_VALUES = 200_000
 SECTIONS = {name.partition(".")[0] for name in SPECS if "." in name}
 NAME = re.compile(r"[^\W_][\w .,+=()-]{0,99}")
+# The overrides that may name a plug-in.
+NAMING = re.compile(r"\s*((vary|arms)\.([^=]*\.)?)?(method|stream)\s*=|\s*(vary|arms(\.[^.=]*)?)\s*=", re.IGNORECASE)
 
 
 @dataclass
 class SweepFile:
+    """`specs` includes the settings of the `plugins`. Those of the `unread` plug-ins are passed over."""
+
     default_name: str
     values: dict[str, Any] = field(default_factory=dict)
     vary: dict[str, Any] = field(default_factory=dict)  # a list of values, or a design of orders
     arms: dict[str, dict[str, Any]] = field(default_factory=dict)
     claims: list[dict[str, Any]] = field(default_factory=list)
+    plugins: dict[str, Plugin] = field(default_factory=dict)
+    unread: set[str] = field(default_factory=set)
+    specs: dict[str, Spec] = field(default_factory=SPECS.copy)
+
+    def check(self, name: str, value: Any) -> Any:
+        return by_name(name, find(name, self.specs).check(value))
 
     @property
     def name(self) -> str:
@@ -48,28 +62,56 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def read_sweep(reference: str, overrides: Sequence[str] = ()) -> SweepFile:
-    """`reference` is a file or the name of a shipped sweep. Overriding a varied setting stops varying it."""
+def read_sweep(reference: str, overrides: Sequence[str] = (), plugins: bool = False) -> SweepFile:
+    """`reference` is a file or the name of a shipped sweep. Overriding a varied setting stops varying it.
+
+    Only with `plugins` are the user's Python files opened and run.
+    """
     path = _locate(reference)
-    sweep = SweepFile(path.stem)
     document = _load(path, str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold settings, one `key: value` per line, such as `seeds: 3`.")
+    return sweep_of(document, overrides, path, plugins)
+
+
+def sweep_of(document: dict[Any, Any], overrides: Sequence[str], path: Path, plugins: bool) -> SweepFile:
+    """The same for a document that stands at `path`."""
+    sweep = SweepFile(path.stem)
+    naming = [_override(sweep, override) for override in overrides if NAMING.match(override)]
+    named = list(dict.fromkeys(references([document, *naming])))
+    if plugins:
+        with redirect_stdout(sys.stderr):  # what they print is no part of a command's output
+            sweep.plugins = load_plugins(named, path.parent)
+        sweep.specs |= {spec.name: spec for plugin in sweep.plugins.values() for spec in specs_of(plugin).values()}
+    else:
+        sweep.unread = {reference.name for reference in named} - SECTIONS - SPECS.keys()
     _merge(sweep, document)
-    apply_overrides(sweep, overrides)
+    for override in overrides:
+        _merge(sweep, _override(sweep, override), overriding=True)
     return sweep
 
 
 def apply_overrides(sweep: SweepFile, overrides: Sequence[str]) -> None:
+    """Without a file to name the plug-ins, any unknown section is taken for one's, and passed over."""
     for override in overrides:
-        name, equals, text = override.partition("=")
-        if not equals:
-            raise InputError(f"{override!r} is not an override. Write KEY=VALUE, such as eval.temperature=0.")
-        name = name.strip()
-        spec = SPECS.get((name.split(".", 2)[-1] if name.lower().startswith("arms.") else name).lower())
-        # Text is taken as typed, so that a prompt may hold colons and braces.
-        as_typed = spec is not None and spec.is_text and text != "null"
-        _merge(sweep, {name: text if as_typed else _load(text, f"The override {name}")}, overriding=True)
+        setting = _setting(override.partition("=")[0].strip().lower().removeprefix("vary."))
+        sweep.unread |= {setting.partition(".")[0]} - SECTIONS if "." in setting else set()
+        _merge(sweep, _override(sweep, override), overriding=True)
+
+
+def _override(sweep: SweepFile, override: str) -> dict[str, Any]:
+    name, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(f"{override!r} is not an override. Write KEY=VALUE, such as eval.temperature=0.")
+    setting = _setting(name := name.strip())
+    spec, unread = sweep.specs.get(setting), setting.partition(".")[0] in sweep.unread
+    # Text is taken as typed, so that a prompt may hold colons and braces.
+    as_typed = unread or (spec is not None and spec.is_text and text != "null")
+    return {name: text if as_typed else _load(text, f"The override {name}")}
+
+
+def _setting(name: str) -> str:
+    return (name.split(".", 2)[-1] if name.lower().startswith("arms.") else name).lower()
 
 
 def _locate(reference: str) -> Path:
@@ -117,7 +159,7 @@ def _merge(sweep: SweepFile, document: dict[Any, Any], overriding: bool = False)
         if head.lower() == "vary":
             if not rest and overriding:
                 sweep.vary.clear()
-            varied = {name: _varied(name, values) for name, values in _flatten(nested, "vary").items()}
+            varied = {name: _varied(sweep, name, values) for name, values in _for_arms(sweep, nested, "vary").items()}
             _add(sweep.vary, varied, "vary", overriding)
         elif head.lower() == "arms":
             if not rest and overriding:
@@ -126,14 +168,14 @@ def _merge(sweep: SweepFile, document: dict[Any, Any], overriding: bool = False)
                 arm, _, name = rest.partition(".")
                 nested = {arm: {name: value}}
             for arm, changes in _mapping(nested, "arms").items():
-                checked = {name: _arm_spec(name).check(v) for name, v in _flatten(changes, f"arms.{arm}").items()}
+                checked = {name: sweep.check(name, v) for name, v in _for_arms(sweep, changes, f"arms.{arm}").items()}
                 _add(sweep.arms.setdefault(str(arm), {}), checked, f"arms.{arm}", overriding)
         elif head.lower() == "claims":
             sweep.claims = read_claims(nested)
         else:
             plain[key] = value
-    for name, value in _flatten(plain, "the sweep").items():
-        sweep.values[name] = find(name).check(value)
+    for name, value in _flatten(sweep, plain, "the sweep").items():
+        sweep.values[name] = sweep.check(name, value)
         if overriding:
             sweep.vary.pop(name, None)
 
@@ -144,19 +186,19 @@ def _add(known: dict[str, Any], new: dict[str, Any], place: str, overriding: boo
     known.update(new)
 
 
-def _varied(name: str, values: Any) -> Any:
-    spec = _arm_spec(name)
+def _varied(sweep: SweepFile, name: str, values: Any) -> Any:
     if name == "order" and (design := read_design(values)):
         return design
     if values == []:
         raise InputError(f"vary: {name} has no values. List some, or remove the line.")
-    return list(dict.fromkeys(spec.check(value) for value in (values if isinstance(values, list) else [values])))
+    return list(dict.fromkeys(sweep.check(name, v) for v in (values if isinstance(values, list) else [values])))
 
 
-def _arm_spec(name: str) -> Any:
-    if find(name).name not in ARM_SPECS:
+def _for_arms(sweep: SweepFile, document: Any, place: str) -> dict[str, Any]:
+    flat = _flatten(sweep, document, place)
+    if name := next((name for name in flat if find(name, sweep.specs).name in STUDY_SPECS), None):
         raise InputError(f"{name} belongs to the whole study, so arms cannot differ in it. Set it at the top level.")
-    return ARM_SPECS[name]
+    return flat
 
 
 def _mapping(value: Any, place: str) -> dict[Any, Any]:
@@ -165,13 +207,15 @@ def _mapping(value: Any, place: str) -> dict[Any, Any]:
     return value or {}
 
 
-def _flatten(document: Any, place: str) -> dict[str, Any]:
+def _flatten(sweep: SweepFile, document: Any, place: str) -> dict[str, Any]:
     """Sections may be nested or written with dots."""
 
     def pairs() -> Iterator[tuple[str, Any]]:
         for key, value in _mapping(document, place).items():
             name = str(key).strip().lower()
-            if name in SECTIONS and (value is None or isinstance(value, dict)):
+            if name.partition(".")[0] in sweep.unread:
+                continue
+            if name in (*SECTIONS, *sweep.plugins) and (value is None or isinstance(value, dict)):
                 yield from ((f"{name}.{str(inner).strip().lower()}", v) for inner, v in (value or {}).items())
             else:
                 yield name, value

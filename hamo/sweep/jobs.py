@@ -1,8 +1,10 @@
 """The forecast jobs of a trial, and the marks in the store of those that some run has finished."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from hamo.analysis.results import TrialResult
+from hamo.core.keys import fingerprint
 from hamo.methods import METHODS
 from hamo.steps.forecast import Forecast, Job
 from hamo.steps.settings import Settings
@@ -19,7 +21,11 @@ def forecast(settings: Settings, seed: int, on_gpu: bool) -> list[Job]:
         work.reach(str(stage))
         METHODS[settings.method].forecast(work)
         work.evaluate()
-    return work.jobs
+    if not settings.plugin(settings.method):
+        return work.jobs
+    # A user's method may read any setting, so none of its work is known to equal another arm's.
+    trial = fingerprint(settings, seed, on_gpu)
+    return [replace(job, key=fingerprint(trial, at)) for at, job in enumerate(work.jobs)]
 
 
 def mark_done(jobs: Iterable[Job], result: TrialResult, store: Store, file: str) -> None:

@@ -87,6 +87,8 @@ def train_width(trials: Sequence[Trial], gpus: int) -> int:
     for trial in trials:
         train, jobs = trial.arm.settings.train, [job for job in trial.jobs if job.kind == "train"]
         chains.add(tuple(job.key for job in jobs))
+        if any(job.kind == "unknown" for job in trial.jobs):
+            packs = 1
         for job in jobs:
             tokens = job.cost["tokens_trained"] / job.cost["updates"]
             packs = min(packs, train.batch_size, math.ceil(tokens / train.pack_tokens))
@@ -126,8 +128,8 @@ def launch(
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     here, gpus = ray.get_runtime_context().get_node_id(), terms.hardware.gpus
     terms = replace(terms, train_width=train_width(trials, gpus))
-    name = study_name()
-    coordinator = spawn(Coordinator, store, terms, name, RayCompute, node=here, name=name)
+    name, sources = study_name(), {plugin.source for trial in trials for plugin in trial.arm.settings.plugins}
+    coordinator = spawn(Coordinator, store, terms, name, RayCompute, sources, node=here, name=name)
     coordinator.start.remote(read_keys(each for trial in trials for each in endpoints(trial.arm.settings).values()))
     invocation = Invocation()
     try:

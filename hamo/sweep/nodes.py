@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from typing import get_args
 from rich.filesize import decimal
 
 from hamo.core.errors import HamoError, InputError, headline
+from hamo.core.plugins.loading import load
+from hamo.core.plugins.source import Source
 from hamo.core.protocols import Environment
 from hamo.core.records import Checkpoint, Served, Split
 from hamo.runtime.cluster import DRIVER, Node, call_on, gpu_bytes
@@ -36,6 +38,7 @@ class Requirements:
     models: Sequence[Checkpoint]
     versions: Mapping[str, str]
     gpu_bytes: int
+    plugins: Collection[Source] = ()
 
     @classmethod
     def of(cls, trials: Sequence[Trial], store: Store, gpu_bytes: int) -> Requirements:
@@ -45,7 +48,8 @@ class Requirements:
             cast = roles.backbone, roles.distiller, *dict(roles.roles).values()
             models |= {roles.embedder, *(each.backbone.checkpoint for each in cast if isinstance(each, Served))}
         environments = {section.environment(): section.kinds() for section in sections}
-        return cls(store.root, environments, list(filter(None, models)), dict(versions()), gpu_bytes)
+        plugins = {plugin.source for trial in trials for plugin in trial.arm.settings.plugins}
+        return cls(store.root, environments, list(filter(None, models)), dict(versions()), gpu_bytes, plugins)
 
     def vet(self, node: Node) -> None:
         if problems := self.problems(node):
@@ -77,6 +81,7 @@ class Requirements:
     def _checks(self, proof: Place, thorough: bool) -> Iterator[tuple[str, Callable[[], object]]]:
         yield "storage", partial(self._write, proof)
         yield "packages", self._compare
+        yield from ((source.file, partial(_try_plugin, source)) for source in self.plugins)
         yield from ((model.name, partial(_find, model)) for model in self.models)
         yield from ((each.name, partial(open_a_task, each, kinds)) for each, kinds in self.environments.items())
         if self.gpu_bytes:
@@ -115,6 +120,12 @@ def check_cuda() -> None:
     probe = [sys.executable, "-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]
     if subprocess.run(probe, capture_output=True, env=variables).returncode:
         raise InputError("PyTorch cannot use this machine's GPUs. Install a CUDA build that suits their driver.")
+
+
+def _try_plugin(source: Source) -> None:
+    load(source)
+    for name, _ in source.data:
+        source.find(name)
 
 
 def _find(model: Checkpoint) -> None:

@@ -2,9 +2,10 @@
 
 import json
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from hamo.envs.scienceworld import find_java
 from hamo.runtime.cluster import count_gpus
 from hamo.steps.builtin import ENDPOINT_TOKENS, ENGINE_TOKENS
 from hamo.steps.forecast import ASSUMPTIONS, Job
-from hamo.steps.sizes import size_of
+from hamo.steps.sizes import SAMPLED, size_of
 from hamo.store.places import Place, place_of
 from hamo.store.store import Store
 from hamo.sweep.fetch.needs import FETCH, study_needs
@@ -35,6 +36,7 @@ KINDS = {
     "train": "trainings",
     "explore": "explorations",
     "consult": "consultations",
+    "unknown": "stages of unknown cost",
     "evaluate": "evaluations",
 }
 LIMITS = (
@@ -84,6 +86,7 @@ def make_plan(study: Study, out: str) -> dict[str, Any]:
         "arms": [
             {
                 "name": name,
+                "lower_bound": any(jobs[key].kind == "unknown" for key in keys),
                 "hours_alone": hours(set(keys)),
                 "hours_shared": sum(seconds[key] / users[key] for key in set(keys)) / 3600,
                 "hours_left": sum(seconds[key] / users[key] for key in left.intersection(keys)) / 3600,
@@ -107,7 +110,7 @@ def make_plan(study: Study, out: str) -> dict[str, Any]:
         "detectable": _detectable(study, place_of(out) / study.name),
         "claims": [str(claim) for claim in study.claims],
         "missing": list(_missing(study, out)),
-        "assumptions": [why, *bases, *ASSUMPTIONS, LIMITS, *_waits(jobs.values()), *study.remarks],
+        "assumptions": [why, *bases, *ASSUMPTIONS, LIMITS, *_waits(jobs.values()), *_own(study), *study.remarks],
     }
 
 
@@ -119,6 +122,14 @@ def _as_billed(job: Job) -> Job:
 def _waits(jobs: Iterable[Job]) -> Iterator[str]:
     if any(is_endpoint(job.model) for job in jobs):
         yield "The wait for endpoints is not counted, nor the history that an episode sends again on each turn."
+
+
+def _own(study: Study) -> Iterator[str]:
+    for name, purpose in dict.fromkeys((p.name, p.purpose) for arm in study.arms for p in arm.settings.plugins):
+        if purpose == "method":
+            yield f"{name} is counted as sharing no work with other arms or versions. A run shares whatever is equal."
+        else:
+            yield f"Lengths in {name} are those of {SAMPLED} tasks of each type, played by its expert if it has one."
 
 
 def _missing(study: Study, out: str) -> Iterator[str]:
@@ -174,7 +185,8 @@ def _detectable(study: Study, folder: Place) -> dict[str, Any]:
 
 
 def show_plan(reference: str, overrides: Sequence[str], out: str, as_json: bool, console: Console) -> None:
-    plan = make_plan(expand_study(reference, overrides), out)
+    with redirect_stdout(sys.stderr):  # a plug-in may print
+        plan = make_plan(expand_study(reference, overrides), out)
     if as_json:
         console.out(json.dumps(plan, indent=1))
         return
@@ -182,9 +194,9 @@ def show_plan(reference: str, overrides: Sequence[str], out: str, as_json: bool,
     console.print(Text(f"{plan['name']}: {', '.join(counts)}. The reference is {plan['reference']}."), soft_wrap=True)
     arms = new_table(["arm"], ["device time alone", "with sharing", "still to run"])
     for arm in plan["arms"]:
-        arms.add_row(
-            Text(arm["name"]), *(say.duration(3600 * arm[f"hours_{key}"]) for key in ("alone", "shared", "left"))
-        )
+        hours = (arm[f"hours_{key}"] for key in ("alone", "shared", "left"))
+        times = ("over " * (arm["lower_bound"] and each > 0) + say.duration(3600 * each) for each in hours)
+        arms.add_row(Text(arm["name"]), *times)
     steps = new_table(["work"], ["asked for", "shared", "stored", "to run"])
     for kind, numbers in plan["steps"].items():
         steps.add_row(KINDS[kind], *(f"{number:,}" for number in numbers.values()))
@@ -195,12 +207,17 @@ def show_plan(reference: str, overrides: Sequence[str], out: str, as_json: bool,
 
 
 def _sentences(plan: dict[str, Any]) -> Iterator[str]:
+    unknown = bool(plan["steps"].get("unknown", {}).get("to_run"))
+    if unknown:
+        names = ", ".join(arm["name"] for arm in plan["arms"] if arm["lower_bound"])
+        yield f"Not estimated: the learning of {names}. A method needs a `forecast` for that."
     if plan["work"]:
         amounts = (f"{float(f'{count:.3g}'):,.0f} {name.replace('_', ' ')}" for name, count in plan["work"].items())
         devices = f"{plan['gpus']} GPUs" if plan["gpus"] else "the CPU"
         yield f"To run: about {', '.join(amounts)}."
-        yield f"Estimate: {say.duration(plan['seconds'])} on {devices}, {plan['gpu_hours']:,.1f} GPU-hours."
-    else:
+        time = "over " * unknown + say.duration(plan["seconds"])
+        yield f"Estimate: {time} on {devices}, {plan['gpu_hours']:,.1f} GPU-hours."
+    elif not unknown:
         yield "Everything is stored."
     effect = plan["detectable"]
     if effect["points"]:

@@ -1,7 +1,7 @@
 """Describes a study that is about to run: its trials, and the record that its reports are built from."""
 
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -21,6 +21,7 @@ from hamo.store.places import digest_of
 from hamo.store.store import Store
 from hamo.sweep.checkpoints import Checkpoints
 from hamo.sweep.jobs import forecast
+from hamo.sweep.plugins import record_of
 from hamo.sweep.preflight import find_models
 from hamo.sweep.rates import Rates
 from hamo.sweep.study import Study
@@ -50,8 +51,7 @@ def describe_study(
             "precision": served.backbone.precision,
             "context": served.context,
         }
-        sources = {name: fingerprint(source)[:12] for name, source in _sources(arm, models)}
-        sources |= {name: fingerprint([digest(file) for file in files])[:12] for name, files in _files(arm).items()}
+        sources = sources_of(arm, models, digest)
         varied = {name: show(value) for name, value in arm.varied.items()}
         arms.append(
             (
@@ -79,6 +79,8 @@ def describe_study(
         "costs": {"invocation": {}},
         "rates": " ".join(dict.fromkeys(rates.of(arm.settings).basis for arm in written.arms)),
     }
+    if plugins := {plugin.name: record_of(plugin) for arm in ready.arms for plugin in arm.settings.plugins}:
+        provenance["plugins"] = plugins
     records = tuple(record for *_, record in arms)
     extras = ready.claims, ready.settings.margin, ready.settings.paper, tuple(remarks), provenance
     return StudyRecord(ready.name, ready.reference, ready.seeds, records, *extras), trials
@@ -90,15 +92,25 @@ def _relevant(settings: Settings) -> dict[str, Any]:
     foreign = {section for other in METHODS.values() for section in other.sections} - set(method.sections)
     if not any(hasattr(settings.roles, role) for role in method.roles):
         foreign.add("roles")
+    if settings.plugin(settings.method):  # which may read any of them
+        foreign = set()
     if "text" not in settings.environments():
         foreign.add("text")
-    written = replace(settings, text=settings.text.written())
-    return {name: value for name, value in asdict(written).items() if name not in foreign}
+    written = replace(settings, method=str(settings.method), text=settings.text.written(), plugins=())
+    own = {name: value for name, value in asdict(written).items() if name not in (*foreign, "plugins")}
+    return own | {plugin.name: dict(plugin.values) for plugin in settings.plugins}
+
+
+def sources_of(arm: Arm, models: Models, digest: Callable[[Path], object] = digest_of) -> dict[str, str]:
+    """A hash of each model, environment, plug-in and data file."""
+    hashes = {name: fingerprint(source)[:12] for name, source in _sources(arm, models)}
+    return hashes | {name: fingerprint([digest(file) for file in files])[:12] for name, files in _files(arm).items()}
 
 
 def _sources(arm: Arm, models: Models) -> Iterator[tuple[str, object]]:
     yield "the models' hash", models
     yield from ((f"{name}'s hash", section.environment()) for name, section in arm.settings.environments().items())
+    yield from ((f"{plugin.name}'s hash", plugin) for plugin in arm.settings.plugins if plugin.purpose == "method")
 
 
 def _files(arm: Arm) -> Mapping[str, list[Path]]:

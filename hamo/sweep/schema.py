@@ -80,6 +80,11 @@ class Spec:
         return f"{kinds} ({bounds})" if bounds else kinds
 
     @property
+    def is_plain(self) -> bool:
+        """Whether a sweep file can hold its values."""
+        return all(isinstance(leaf, str) or leaf in NOUNS for leaf in _leaves(self.type))
+
+    @property
     def is_text(self) -> bool:
         return set(_leaves(self.type)) - {NoneType} == {str} and get_origin(self.type) is not tuple
 
@@ -101,8 +106,8 @@ class Spec:
         return [tidy(value)] if get_origin(self.type) is tuple else tidy(value)
 
     def _refusal(self, value: Any) -> InputError:
-        hint = ""
-        if isinstance(value, list) and get_origin(self.type) is not tuple and self.name in ARM_SPECS:
+        hint, variable = "", "description" in self.metadata and self.name not in STUDY_SPECS
+        if isinstance(value, list) and get_origin(self.type) is not tuple and variable:
             hint = " To try several values, list them under `vary`."
         return InputError(f"{self.name}: {reprlib.repr(value)} is not allowed. Use {self.allowed}.{hint}")
 
@@ -135,7 +140,7 @@ def _specs(section: Any, prefix: str = "") -> Iterator[Spec]:
     for item in dataclasses.fields(section):
         if dataclasses.is_dataclass(item.type):
             yield from _specs(item.type, f"{prefix}{item.name}.")
-        else:
+        elif "description" in item.metadata:
             yield Spec(prefix + item.name, item.type, item.default, item.metadata)
 
 
@@ -152,11 +157,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(close)}?" if close else ""
 
 
-def find(name: str) -> Spec:
-    if name not in SPECS:
-        hint = suggestion(name, [*SPECS, "vary", "arms", "claims"]) or " docs/settings.md lists them all."
+def find(name: str, specs: Mapping[str, Spec] = SPECS) -> Spec:
+    if name not in specs:
+        hint = suggestion(name, [*specs, "vary", "arms", "claims"]) or " docs/settings.md lists them all."
         raise InputError(f"There is no setting {reprlib.repr(name)}.{hint}")
-    return SPECS[name]
+    return specs[name]
 
 
 def build[T](section: type[T], values: Mapping[str, Any], prefix: str = "") -> T:

@@ -1,7 +1,7 @@
 """Expands a sweep into arms and seeds, and checks what no single value can show."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -12,6 +12,7 @@ from hamo.core.errors import InputError
 from hamo.core.protocols import EnvironmentSettings
 from hamo.core.records import Split, environment_of
 from hamo.methods import METHODS
+from hamo.methods.plugin import PluginName
 from hamo.steps.sections.roles import BACKBONE
 from hamo.steps.settings import Settings
 from hamo.steps.sizes import size_of
@@ -20,7 +21,8 @@ from hamo.sweep.domains import with_domains
 from hamo.sweep.experts import with_experts
 from hamo.sweep.file import SweepFile, read_sweep
 from hamo.sweep.orders import INTERLEAVED, Design, is_interleaved, order_of
-from hamo.sweep.schema import StudySettings, build, suggestion
+from hamo.sweep.plugins import with_plugins
+from hamo.sweep.schema import ARM_SPECS, StudySettings, build, suggestion
 
 MAX_TRIALS = 10_000
 
@@ -51,22 +53,22 @@ def make_ready(study: Study) -> Study:
 
 def expand_study(reference: str, overrides: Sequence[str] = ()) -> Study:
     """A study as its file gives it. Its data and Java may still be missing."""
-    sweep = read_sweep(reference, overrides)
+    sweep = read_sweep(reference, overrides, plugins=True)
     settings = build(StudySettings, sweep.values)
     seeds = range(settings.seeds) if isinstance(settings.seeds, int) else settings.seeds
     _limit(settings.seeds if isinstance(settings.seeds, int) else len(seeds))
     if not seeds or len(set(seeds)) < len(seeds):
         raise InputError("seeds: give a count of at least 1, or a list with no seed twice.")
 
-    unvaried = _settings(sweep.values)
+    unvaried = _settings(sweep, {})
     changes = _design(sweep, settings.design, unvaried, len(seeds))
     varied = list(dict.fromkeys([*sweep.vary, *(key for arm in sweep.arms.values() for key in arm)]))
     arms: dict[Settings, str] = {}
     for change in changes:
-        arm = _settings(sweep.values | change)
-        arms.setdefault(arm, _label(arm, unvaried, change))
+        arm = _settings(sweep, change)
+        arms.setdefault(arm, _label(arm, unvaried, change, sweep))
     named = [(label, arm) for arm, label in arms.items()]
-    named += [(label, _settings(sweep.values | change)) for label, change in sweep.arms.items()]
+    named += [(label, _settings(sweep, change)) for label, change in sweep.arms.items()]
     for label in sweep.arms:
         # A named arm may restate one that is there already, but not take its name for something else.
         if len({arm for other, arm in named if other == label}) > 1 or not label.strip():
@@ -76,7 +78,7 @@ def expand_study(reference: str, overrides: Sequence[str] = ()) -> Study:
         Arm(label, _with_card_writer(arm, first.model), {key: _get(arm, key) for key in varied})
         for label, arm in dict(named).items()
     )
-    claims, remarks = [], []
+    claims, remarks = [], list(_idle(sweep, expanded))
     for claim in (complete_claim(given, arms[first], settings.margin) for given in sweep.claims):
         if not (problem := claim_problem(claim, expanded)):
             claims.append(claim)
@@ -103,7 +105,7 @@ def _check_domain(name: str, section: EnvironmentSettings, split: Split) -> None
 def _check_parts(settings: Settings) -> None:
     for domain in settings.stream:
         most = len(settings.domain(domain).kinds()) * (settings.data.train_per_task or settings.parts)
-        if environment_of(domain) == "text":  # whose size is exact
+        if (name := environment_of(domain)) == "text" or settings.plugin(name):  # whose size is exact
             most = int(size_of(settings, domain, "train").tasks)
         if most < settings.parts:
             raise InputError(f"parts: {domain} has at most {most} training tasks. Lower parts, or use more tasks.")
@@ -135,15 +137,23 @@ def _limit(trials: int) -> None:
         raise InputError(f"The sweep has more than {MAX_TRIALS:,} trials. Vary less, or use fewer seeds.")
 
 
-def _settings(values: Mapping[str, Any]) -> Settings:
-    settings = with_domains(build(Settings, values))
-    method = settings.method.strip().lower()
-    if method not in METHODS:
+def _idle(sweep: SweepFile, arms: Sequence[Arm]) -> Iterator[str]:
+    """A plug-in's setting makes no arm where the plug-in is not used."""
+    for name, values in sweep.vary.items():
+        if (owner := name.partition(".")[0]) in sweep.plugins and set(values) - {arm.varied[name] for arm in arms}:
+            yield f"{name} is not varied, since the arms that would differ in it do not use {owner}."
+
+
+def _settings(sweep: SweepFile, change: Mapping[str, Any]) -> Settings:
+    values = {**sweep.values, **change}
+    settings = with_domains(with_plugins(build(Settings, values), sweep.plugins.values(), values))
+    if (method := settings.method) not in METHODS and not isinstance(method, PluginName):
+        known = [*METHODS, *(name for name, plugin in sweep.plugins.items() if plugin.purpose == "method")]
         raise InputError(
-            f"method: there is no method {settings.method!r}.{suggestion(method, METHODS)} "
-            f"Choose from {', '.join(METHODS)}."
+            f"method: there is no method {values['method']!r}.{suggestion(method, known)} "
+            f"Choose from {', '.join(known)}, or give a .py file."
         )
-    settings = replace(settings, method=method, order=order_of(settings))
+    settings = replace(settings, order=order_of(settings))
     _check_testing(settings)
     return settings
 
@@ -161,16 +171,30 @@ def _check_testing(settings: Settings) -> None:
 
 
 def _get(settings: Settings, name: str) -> Any:
+    """None for a setting of a plug-in that the arm does not use."""
+    if name not in ARM_SPECS:
+        owner, _, own = name.partition(".")
+        return dict(plugin.values)[own] if (plugin := settings.plugin(owner)) else None
     value: Any = settings
     for part in name.split("."):
         value = getattr(value, part)
     return value
 
 
-def _label(arm: Settings, unvaried: Settings, change: Mapping[str, Any]) -> str:
+def _label(arm: Settings, unvaried: Settings, change: Mapping[str, Any], sweep: SweepFile) -> str:
     """The method and what else differs from the reference, so a name stays when the sweep grows."""
-    changed = (name for name in sorted(change) if name != "method" and _get(arm, name) != _get(unvaried, name))
+
+    def differs(name: str) -> bool:
+        if name in ARM_SPECS:
+            return bool(_get(arm, name) != _get(unvaried, name))
+        return change[name] != sweep.values.get(name, sweep.specs[name].default)
+
+    changed = (name for name in sorted(change) if name != "method" and differs(name) and _has(arm, name))
     return " ".join([arm.method, *(f"{name}={show(_named(arm, name, change[name]), brief=True)}" for name in changed)])
+
+
+def _has(arm: Settings, name: str) -> bool:
+    return hasattr(arm, name.partition(".")[0])
 
 
 def _named(arm: Settings, name: str, written: Any) -> Any:

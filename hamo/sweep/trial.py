@@ -9,8 +9,9 @@ from typing import Any
 
 from hamo.analysis.archive import Archive, ArmRecord
 from hamo.analysis.results import Arm, Failure, Spending, TrialResult
-from hamo.core.errors import HamoError, headline
+from hamo.core.errors import HamoError, PluginError, headline
 from hamo.core.records import Scores, environment_of
+from hamo.envs.plugin import PluginSection
 from hamo.methods import METHODS
 from hamo.steps.forecast import Job
 from hamo.steps.recorded import recorded_experts
@@ -86,8 +87,7 @@ async def walk(
             state = await method.learn(state, stage, steps_at(number, learning))
             reach(state, number, taught(settings)[number - 1])
         if settings.eval.ceiling:
-            bounded = (domain for domain in settings.stream if environment_of(domain) not in WITHOUT_CEILING)
-            pending.extend(asyncio.create_task(ceiling(domain)) for domain in bounded)
+            pending.extend(asyncio.create_task(ceiling(each)) for each in settings.stream if _bounded(settings, each))
 
     errors = [*await asyncio.gather(learn(), return_exceptions=True)]
     errors += await asyncio.gather(*pending, return_exceptions=True)
@@ -98,12 +98,16 @@ async def walk(
     return result
 
 
+def _bounded(settings: Settings, domain: str) -> bool:
+    section = settings.domain(domain)
+    return section.has_expert if isinstance(section, PluginSection) else environment_of(domain) not in WITHOUT_CEILING
+
+
 def taught(settings: Settings) -> tuple[str, ...]:
     """What each stage teaches, as the outputs name it."""
     return tuple("all" if METHODS[settings.method].at_once else str(stage) for stage in settings.order)
 
 
 def describe(error: BaseException) -> Failure:
-    return Failure(
-        headline(error), None if isinstance(error, HamoError) else "".join(traceback.format_exception(error))
-    )
+    told = isinstance(error, HamoError) and not (isinstance(error, PluginError) and error.__cause__)
+    return Failure(headline(error), None if told else "".join(traceback.format_exception(error)))

@@ -1,20 +1,17 @@
 """What every environment owes to the rest of the system."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from itertools import combinations
-from typing import get_args
-
 import pytest
 
 from hamo.core.keys import fingerprint
-from hamo.core.records import Ending, Split
 from hamo.envs.alfworld.settings import AlfworldSettings
 from hamo.envs.scienceworld import ScienceWorldSettings
 from hamo.envs.text.settings import TextSettings
 from hamo.envs.webshop.settings import WebShopSettings
-from hamo.rollout.parsing import parse_action, verbs_of
+from hamo.plugins import check_environment
 from hamo.steps.settings import ENVIRONMENTS
+from hamo.sweep.conformance import conformance
+from tests.own import EXAMPLES, edit
+from tests.scripted import hamo
 from tests.texts import write_stream
 
 SETTINGS = {
@@ -38,96 +35,9 @@ def settings(request, tmp_path_factory):
         yield section
 
 
-@pytest.fixture(scope="module")
-def simulator(settings):
-    with closing(settings.environment().start()) as simulator:
-        yield simulator
-
-
-@pytest.fixture(scope="module")
-def other(settings):
-    with closing(settings.environment().start()) as simulator:
-        yield simulator
-
-
-@pytest.fixture(scope="module")
-def solitary(settings, simulator):
-    """The expert's episodes on two tasks of different types, played one after the other."""
-    tasks = [simulator.tasks(kind, "train")[0] for kind in settings.kinds()[:2]]
-    assert len(tasks) == 2
-    return [play(simulator, task, simulator.expert(task)) for task in tasks]
-
-
-def play(simulator, task, actions):
-    opening, steps = simulator.reset(task), []
-    for action in actions:
-        steps.append((action, outcome := simulator.step(action)))
-        if outcome.ending:
-            break
-    return opening, steps
-
-
-def replay(simulator, episode):
-    opening, steps = episode
-    return play(simulator, opening.task, [action for action, _ in steps])
-
-
-def test_the_expert_wins(solitary):
-    for opening, steps in solitary:
-        assert opening.goal and opening.observation and opening.score < 100
-        assert (steps[-1][1].score, steps[-1][1].ending) == (100, Ending.SUCCESS)
-
-
-def test_the_experts_actions_are_listed_and_survive_parsing(settings, solitary):
-    rules, actions = settings.briefing()
-    assert ("{actions}" in rules) == bool(actions)
-    for action, _ in (step for _, steps in solitary for step in steps):
-        assert verbs_of([action])[0] in verbs_of(actions) if actions else len(solitary[0][1]) == 1
-        assert parse_action(action, verbs_of(actions)) == action
-
-
-def test_a_fresh_simulator_reproduces_experts_and_episodes_in_another_order(settings, solitary):
-    with closing(settings.environment().start()) as fresh:
-        for opening, steps in reversed(solitary):
-            assert play(fresh, opening.task, fresh.expert(opening.task)) == (opening, steps)
-
-
-def test_interleaved_episodes_equal_solitary_ones(simulator, other, solitary):
-    pairs = list(zip((other, simulator), solitary, strict=True))
-    for player, (opening, _) in pairs:
-        assert player.reset(opening.task) == opening
-    for turn in range(max(len(steps) for _, steps in solitary)):
-        for player, (_, steps) in pairs:
-            for action, outcome in steps[turn : turn + 1]:
-                assert player.step(action) == outcome
-
-
-def test_episodes_on_threads_equal_solitary_ones(simulator, other, solitary):
-    with ThreadPoolExecutor(2) as threads:
-        assert list(threads.map(replay, (simulator, other), solitary)) == solitary
-
-
-def test_doing_nothing_does_not_win_even_after_a_win(settings, simulator, solitary):
-    ending = None if settings.briefing()[1] else Ending.FAILURE  # a single answer is final
-    for episode in solitary:
-        replay(simulator, episode)
-        opening, steps = play(simulator, episode[0].task, ["", "do nothing"] * 5)
-        assert opening == episode[0]
-        assert {(outcome.score, outcome.valid, outcome.ending) for _, outcome in steps} == {
-            (opening.score, False, ending)
-        }
-
-
-def test_pitfall_3_splits_are_disjoint_and_listed_in_one_order(settings, simulator, other):
-    def listing(player):
-        return [[task for kind in settings.kinds() for task in player.tasks(kind, split)] for split in get_args(Split)]
-
-    splits = listing(simulator)
-    assert listing(other) == splits
-    ids = [{task.id for task in tasks} for tasks in splits]
-    assert all(ids) and [len(names) for names in ids] == [len(tasks) for tasks in splits]
-    assert all(one.isdisjoint(another) for one, another in combinations(ids, 2))
-    assert all(name.startswith(f"{settings.environment().name}/") for names in ids for name in names)
+def test_every_built_in_environment_conforms(settings):
+    found = conformance(settings, tasks=2)
+    assert (found.faults, found.expert, found.played) == ([], True, 2) and all(found.listed.values())
 
 
 def test_narrowing_to_a_task_type_changes_neither_the_environment_nor_its_prompts(settings):
@@ -141,3 +51,53 @@ def test_narrowing_to_a_task_type_changes_neither_the_environment_nor_its_prompt
 def test_the_description_is_a_stable_key(settings):
     assert len({settings.environment(), settings.environment()}) == 1
     assert fingerprint(settings.environment()) == fingerprint(settings.environment())
+
+
+@pytest.fixture
+def locks(tmp_path):
+    return (EXAMPLES / "locks.py").copy_into(tmp_path)
+
+
+def test_the_command_passes_the_example_and_fails_a_fault(locks):
+    assert "locks passes. It has 80 train, 20 dev, 40 test tasks" in hamo("check", locks, "locks.highest=100")
+    edit(locks, "valid=False", "valid=True")
+    assert "locks is not fit for a study" in hamo("check", locks, status=1)
+    assert "there is no 'nowhere'" in hamo("check", "nowhere", status=2)
+
+
+def test_the_command_takes_a_built_in_environment(tmp_path):
+    assert "text passes" in hamo("check", "text/sums", f"text.manifest={write_stream(tmp_path)}")
+
+
+DRAW, RESET = "generator(task.id)", "self.code, self.opened = ["
+
+
+@pytest.mark.parametrize(
+    ("fault", "changes"),
+    [
+        ("not deterministic", (DRAW, "__import__('random')")),
+        ("not the same in another process", (DRAW, "generator(hash(task.id))")),
+        (
+            "leaves state behind",
+            (
+                'f"Each lock takes',
+                "f\"{vars(self).get('seen')} Each lock takes",
+                "        self.opened += 1",
+                "        self.opened += 1\n        self.seen = self.code",
+            ),
+        ),
+        ("Simulators share state", (RESET, "Locks.code, self.opened = [")),
+        ("Two train tasks have the id", ('f"{kind}-{number}"', "str(number)")),
+        ("splits are not disjoint", ("range(50, 70)", "range(39, 70)")),
+        ("no test task", ("range(50, 70)", "()")),
+        ("a score of at most 100", ("return 100 *", "return 1000 *")),
+        ("The expert does not win", ("return actions", "return actions[:-1]")),
+        ("no verb of the action list", ("try NUMBER:", "guess NUMBER:")),
+        ("is taken to mean", ("// 2)}", "// 2)}.", r'9})"', r'9})\.?"')),
+        ("raises the score", ("self.score, valid=False", "1, valid=False")),
+        ("locks.py, line 28: IndexError", ("self.score, valid=False", "0 * len(action[0]), valid=False")),
+    ],
+)
+def test_each_planted_fault_is_caught(locks, fault, changes):
+    edit(locks, *changes)
+    assert fault in " ".join(check_environment(locks).faults)

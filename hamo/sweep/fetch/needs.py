@@ -23,6 +23,7 @@ from hamo.sweep.fetch import contents
 from hamo.sweep.fetch.items import Item
 from hamo.sweep.fetch.sources import published
 from hamo.sweep.file import shipped
+from hamo.sweep.plugins import Reference
 from hamo.sweep.schema import find, suggestion
 from hamo.sweep.study import Study, expand_study
 
@@ -30,6 +31,7 @@ FETCHABLE = tuple(name for name in ENVIRONMENTS if name != "text")
 SCIENCEWORLD_LISTS = tuple(f"eto_sciworld_{split}_indices.json" for split in SPLITS)
 FETCH = "Run `hamo data fetch` with the same sweep."
 OWN_QUESTIONS = "A text stream's files are your own. Check them with `hamo data check MANIFEST --env text`."
+OWN_FILES = "A plug-in's files are your own. Give its sweep to fetch the models."
 WITHOUT_FULL = "To leave out the full catalogue, and ETO's files for it, add webshop.catalogue=small."
 
 
@@ -52,6 +54,8 @@ class Needs:
 
 
 def find_needs(target: str, overrides: Sequence[str], out: str) -> Needs:
+    if Reference.of("stream", target):
+        return Needs([], notes=[OWN_FILES])
     name = environment_of(target.lower())
     if target.lower() in ENVIRONMENTS or (name in ENVIRONMENTS and not Path(target).suffix):
         return _of_environment(name, overrides)
