@@ -24,11 +24,13 @@ def out_place(out: str) -> Place:
 
 def study_folder(reference: str, overrides: Sequence[str], out: str) -> Place:
     """`reference` is a sweep, a study's name or its folder. Of the overrides, only `name` counts."""
-    named = any(override.partition("=")[0].strip().lower() == "name" for override in overrides)
+    named = "name" in map(_key, overrides)
     places = [place_of(reference)] if "/" in reference else [place_of(out) / reference, place_of(reference)]
     for folder in () if named or Path(reference).is_file() else places:
         if (folder / "study.json").exists():
             return folder
+    if named and reference == (name := overridden(overrides, ["name"])["name"]):
+        return place_of(out) / SweepFile(name).name
     return place_of(out) / read_sweep(reference, overrides).name
 
 
@@ -36,3 +38,13 @@ def overridden(overrides: Sequence[str], wanted: Collection[str]) -> dict[str, A
     """The checked values of those overrides that are wanted."""
     apply_overrides(sweep := SweepFile(""), overrides)
     return {name: value for name, value in sweep.values.items() if name in wanted}
+
+
+def ignored(overrides: Sequence[str], wanted: Collection[str], taker: str) -> str | None:
+    """A sentence on the other overrides, if there are any."""
+    keys = [key for key in map(_key, overrides) if key not in wanted]
+    return f"Ignored, since {taker} takes only {', '.join(wanted)}: {', '.join(keys)}." if keys else None
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0].strip().lower()

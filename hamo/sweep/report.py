@@ -18,7 +18,7 @@ from hamo.analysis.score_file import SUFFIXES, read_scores
 from hamo.analysis.tracking import Tracker, WandbSettings
 from hamo.core.errors import InputError
 from hamo.store.places import Place, place_of
-from hamo.sweep.folders import out_place, overridden, study_folder
+from hamo.sweep.folders import ignored, out_place, overridden, study_folder
 from hamo.sweep.schema import ARM_SPECS, STUDY_SPECS, build
 
 WANDB = [name for name in STUDY_SPECS if name.startswith("wandb.")]
@@ -31,8 +31,8 @@ def report_on(
     """The exit status."""
     is_table = Path(source).suffix.lower() in SUFFIXES
     taken = ["margin"] if is_table else ["name", *WANDB]
-    if ignored := [key for override in overrides if (key := override.partition("=")[0].strip().lower()) not in taken]:
-        log.print(Text(f"Ignored, since a report takes only {', '.join(taken)}: {', '.join(ignored)}."), soft_wrap=True)
+    if remark := ignored(overrides, taken, "a report"):
+        log.print(Text(remark), soft_wrap=True)
     values = overridden(overrides, taken)
     try:
         if is_table:

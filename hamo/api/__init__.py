@@ -1,0 +1,1 @@
+"""What `import hamo` offers. docs/api.md describes it."""
