@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from hamo.analysis.claims import Claim
+from hamo.analysis.claims import Claim, margin_of
 from hamo.analysis.scores import Scores
 from hamo.analysis.statistics import ALPHA, Estimate, holm, sign_flip
 
@@ -44,10 +44,11 @@ class Ruling:
     standing: str
 
 
-def against_reference(scores: Scores, margin: float) -> list[Contrast]:
-    """Each metric is a family for Holm's correction."""
+def against_reference(scores: Scores, points: float) -> list[Contrast]:
+    """Each metric is a family for Holm's correction. `points` is the margin for scores."""
     contrasts = []
     for metric in scores.metrics:
+        margin = margin_of(metric, points)
         pairs = {arm: scores.pair(metric, arm, scores.reference) for arm in scores.arms if arm != scores.reference}
         differences = {arm: Estimate.between(*pair) for arm, pair in pairs.items() if pair}
         values = [difference.p_beyond() for difference in differences.values()]

@@ -14,14 +14,22 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from hamo.analysis.answer import Answer
+from hamo.analysis.claims import NATS, POINTS, unit_of
 from hamo.analysis.drawing import ABREAST, COLOURS, MOST_ARMS, MOST_PANELS, brief, legend, lined, panels, style
 from hamo.analysis.scores import ArmScores
 from hamo.analysis.statistics import Estimate, Floats
 from hamo.analysis.study_figures import study_figures
-from hamo.analysis.tables import group_name
+from hamo.analysis.wording import group_name
 
 HEAT, DARK = "cividis", 55  # below that score, text on it is white
-TELLING: Sequence[str] = ("final", "learning", "forgetting", "average")  # metrics for the forest plot
+TELLING: Sequence[str] = (
+    "final",
+    "learning",
+    "forgetting",
+    "average",
+    "loss",
+    "loss_rise",
+)  # metrics for the forest plot
 STYLE: Any = {
     "text.parse_math": False,  # an arm's name stays text
     "font.size": 9,
@@ -61,11 +69,15 @@ def plots(answer: Answer) -> dict[str, Plot]:
 def _figures(answer: Answer, arms: Sequence[ArmScores]) -> Iterator[tuple[str, str, Figure]]:
     many = len({domain for arm in arms for domain in arm.domains}) > MOST_PANELS
     cut = f" Only the first {MOST_PANELS} domains are drawn." * many
-    yield "curves", f"Thin lines are seeds, and thick lines their means.{cut}", _curves(arms)
+    lines = f"Thin lines are seeds, and thick lines their means.{cut}"
+    yield "curves", lines, _curves({arm: arm.matrix for arm in arms}, "score", ceiling=100)
+    if losses := {arm: arm.loss for arm in arms if arm.loss is not None}:
+        yield "loss", f"Lower is better. {lines}", _curves(losses, "held-out loss, nats per token")
     yield "matrix", f"Mean scores. A dot marks a domain that has not been taught yet.{cut}", _matrix(arms)
-    if any(contrast.difference.n for contrast in answer.contrasts):
-        caption = "Each arm less the reference, with 95% intervals. Filled marks pass Holm's correction."
-        yield "contrasts", caption, _forest(answer, arms)
+    for name, unit in (("contrasts", POINTS), ("loss_contrasts", NATS)):
+        if present := {c.metric for c in answer.contrasts if c.difference.n and unit_of(c.metric) == unit}:
+            caption = "Each arm less the reference, with 95% intervals. Filled marks pass Holm's correction."
+            yield name, caption, _forest(answer, arms, ([m for m in TELLING if m in present] or sorted(present))[:3])
     seeds = "Final scores. Dots are seeds; bars are 95% intervals."
     if groups := [("order", group.arms) for group in answer.orders]:
         yield "orders", seeds, _along(groups)
@@ -93,24 +105,25 @@ def _domains(arms: Sequence[ArmScores]) -> list[str]:
     return list(dict.fromkeys(domain for arm in arms for domain in arm.domains))[:MOST_PANELS]
 
 
-def _curves(arms: Sequence[ArmScores]) -> Figure:
+def _curves(matrices: Mapping[ArmScores, Floats], label: str, ceiling: float = math.inf) -> Figure:
     """A panel per domain, or with more arms than colours, a panel per arm."""
+    arms = list(matrices)
     domains, names, by_domain = _domains(arms), [arm.name for arm in arms], len(arms) < len(COLOURS)
     figure, axes = panels(len(domains), 3, 3) if by_domain else panels(len(arms), 4, 1.6)
     for row, arm in enumerate(arms):
         for column, domain in enumerate(domains):
             if domain in arm.domains:
                 panel, look = (axes[column], style(row)) if by_domain else (axes[row], style(column))
-                values = arm.matrix[..., arm.domains.index(domain)]
+                values = matrices[arm][..., arm.domains.index(domain)]
                 gaps = np.pad(values, ((0, 0), (0, 1)), constant_values=np.nan).ravel()  # one line draws all seeds
                 panel.plot([*arm.stages, np.nan] * len(values), gaps, ".-", c=look["color"], lw=0.7, ms=2, alpha=0.45)
                 panel.plot(arm.stages, _means(values), lw=2, ms=4, clip_on=False, **look)
-    top = min(100, 10 + 1.05 * max(np.nanmax(arm.matrix, initial=0) for arm in arms))
+    top = min(ceiling, 1.1 * max(np.nanmax(matrix, initial=0) for matrix in matrices.values()) or 10)
     for panel, title in zip(axes, domains if by_domain else names, strict=True):
         panel.set(title=brief(title, 36 if by_domain else 26, lines=3), ylim=(0, top))
         panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     figure.supxlabel("stage", size=9)
-    figure.supylabel("score", size=9)
+    figure.supylabel(label, size=9)
     legend(figure, names if by_domain else domains)
     return figure
 
@@ -137,9 +150,7 @@ def _matrix(arms: Sequence[ArmScores]) -> Figure:
     return figure
 
 
-def _forest(answer: Answer, arms: Sequence[ArmScores]) -> Figure:
-    present = {contrast.metric for contrast in answer.contrasts}
-    metrics = ([metric for metric in TELLING if metric in present] or sorted(present))[:3]
+def _forest(answer: Answer, arms: Sequence[ArmScores], metrics: Sequence[str]) -> Figure:
     names = [arm.name for arm in arms if arm.name != answer.scores.reference]
     figure, axes = lined(len(metrics), names)
     for panel, metric in zip(axes, metrics, strict=True):
@@ -150,7 +161,7 @@ def _forest(answer: Answer, arms: Sequence[ArmScores]) -> Figure:
                 row = names.index(c.arm)
                 panel.plot(c.difference.interval or [np.nan] * 2, [row, row], c=COLOURS[0])
                 panel.plot(c.difference.mean, row, "o", c=COLOURS[0], mfc=COLOURS[0] if c.settled else "white")
-    figure.supxlabel(f"points against {brief(answer.scores.reference, 80)}", size=9)
+    figure.supxlabel(f"{unit_of(metrics[0]).name} against {brief(answer.scores.reference, 80)}", size=9)
     return figure
 
 

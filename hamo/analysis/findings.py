@@ -5,6 +5,7 @@ from itertools import islice
 
 from hamo.analysis import wording as say
 from hamo.analysis.answer import Answer
+from hamo.analysis.claims import NATS, unit_of
 from hamo.analysis.contrasts import Contrast, Ruling, inside
 from hamo.analysis.gathered import Gathered
 from hamo.analysis.harnesses import replies
@@ -20,6 +21,7 @@ def findings(answer: Answer) -> list[str]:
         *_cautions(answer),
         *(_claims(answer) if answer.rulings else _contrasts(answer)),
         *_reference(answer),
+        *_loss(answer),
         *_wasted(answer.study),
         *islice(_unusable(answer.study), MOST),
     ]
@@ -77,7 +79,8 @@ def _claims(answer: Answer) -> Iterator[str]:
 
 def _ruling(ruling: Ruling) -> str:
     label = ruling.verdict.capitalize() + ("" if ruling.standing == "declared" else f" ({ruling.standing})")
-    within = f" That is within the margin of {ruling.claim.margin:g}." if ruling.verdict == "equivalent" else ""
+    margin = f"{ruling.claim.margin:g} {unit_of(ruling.claim.metric).name}"
+    within = f" That is within the margin of {margin}." if ruling.verdict == "equivalent" else ""
     return f'{label}: "{ruling.claim}". The difference is {_evidence(ruling.contrast)}{within}'
 
 
@@ -99,20 +102,35 @@ def _evidence(contrast: Contrast) -> str:
 
 
 def _difference(contrast: Contrast) -> str:
-    difference = contrast.difference
+    difference, unit = contrast.difference, unit_of(contrast.metric)
     if difference.mean is None:
         return "unknown, since no seed has both scores."
     if difference.error is None:
         why = "from one seed" if difference.n == 1 else f"in all {difference.n} seeds, which allows no test"
-        return f"{say.number(difference.mean, signed=True)} points {why}."
-    text = f"{say.estimated(difference, signed=True)} over {difference.n} seeds, Holm {say.p_value(contrast.p_holm)}."
+        return f"{say.amount(difference.mean, unit, signed=True)} {why}."
+    size = say.estimated(difference, signed=True, unit=unit) + " nats" * (unit == NATS)
+    text = f"{size} over {difference.n} seeds, Holm {say.p_value(contrast.p_holm)}."
     if contrast.seeds_needed:
         needed = "about " * (contrast.seeds_needed <= MOST_SEEDS) + say.seeds_needed(contrast.seeds_needed)
         text += (
-            f" These seeds can detect {say.number(difference.detectable(contrast.family))} points."
+            f" These seeds can detect {say.amount(difference.detectable(contrast.family), unit)}."
             f" To settle it, a new study needs {needed} seeds."
         )
     return text
+
+
+def _loss(answer: Answer) -> Iterator[str]:
+    """Of the reference, or else the first arm that has one."""
+    for arm in (answer.scores.arms[answer.scores.reference], *answer.scores.arms.values()):
+        if arm.loss is not None and (final := Estimate.of(arm.metrics["loss"])).n:
+            start = Estimate.of(arm.loss[arm.metrics["loss"] >= 0, 0].mean(axis=1))
+            text = f"{arm.name}'s held-out loss ends at {say.estimated(final, len(arm.loss), unit=NATS)} nats per token"
+            text += f", from {say.number(start.mean, unit=NATS)} untrained." if start.n == final.n else "."
+            if (rise := Estimate.of(arm.metrics.get("loss_rise", ()))).n:
+                change = say.estimated(rise, signed=True, unit=NATS)
+                text += f" On earlier domains it moves by {change} after they are taught, where a rise is forgetting."
+            yield text
+            return
 
 
 def _reference(answer: Answer) -> Iterator[str]:

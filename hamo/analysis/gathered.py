@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from hamo.analysis.archive import Archive, ArmRecord, Scored, TrialFile, TrialRecord
 from hamo.analysis.changes import altered
 from hamo.analysis.results import Spending
-from hamo.analysis.scores import ArmScores, Scores
+from hamo.analysis.scores import ArmScores, Scores, measured
 from hamo.analysis.statistics import Floats
 from hamo.core.records import Ending
 from hamo.steps.builtin import ENDPOINT_TOKENS
@@ -163,11 +163,13 @@ class Gathered:
 
 def _arm_scores(arm: ArmRecord, trials: Sequence[TrialRecord]) -> ArmScores:
     domains, trained = tuple(arm.settings["stream"]), ["", *arm.taught]
-    matrix = np.full((len(trials), len(trained), len(domains)), np.nan)
-    for row, trial in zip(matrix, trials, strict=True):
-        for evaluation in trial.evaluations:
-            row[evaluation.stage, domains.index(evaluation.domain)] = evaluation.score
-    return ArmScores(arm.name, tuple(range(len(trained))), domains, matrix, [trained] * len(matrix), arm.varied)
+    matrix, loss = np.full((2, len(trials), len(trained), len(domains)), np.nan)
+    for row, trial in enumerate(trials):
+        for e in trial.evaluations:
+            place = row, e.stage, domains.index(e.domain)
+            matrix[place], loss[place] = e.score, np.nan if e.loss is None else e.loss
+    stages = tuple(range(len(trained)))
+    return ArmScores(arm.name, stages, domains, matrix, [trained] * len(matrix), arm.varied, measured(loss))
 
 
 def _total(steps: Mapping[str, Mapping[str, int]], weights: Mapping[str, float]) -> dict[str, float]:

@@ -21,8 +21,10 @@ from hamo.analysis.findings import findings
 from hamo.analysis.gathered import Gathered
 from hamo.analysis.harnesses import decisions
 from hamo.analysis.page import render
-from hamo.analysis.statistics import Estimate
-from hamo.analysis.tables import Table, tables
+from hamo.analysis.scores import ArmScores
+from hamo.analysis.statistics import Estimate, Floats
+from hamo.analysis.table import Table
+from hamo.analysis.tables import tables
 from hamo.core.errors import InputError
 from hamo.core.keys import fingerprint
 from hamo.store.places import Place, drafting, opened, publish
@@ -76,12 +78,14 @@ def _sheet(rows: Iterable[Sequence[object]]) -> str:
 
 def _score_rows(study: Gathered) -> Iterator[list[object]]:
     varied = [name for name in study.study.arms[0].varied if name not in ("method", "eval.score")]
-    yield ["arm", "method", "seed", "stage", "trained", "domain", "score", *varied, "eval.score"]
+    measures = ["score"] + ["loss"] * any(e.loss is not None for trial in study.records for e in trial.evaluations)
+    yield ["arm", "method", "seed", "stage", "trained", "domain", *measures, *varied, "eval.score"]
     for trial in study.records:
         arm = study.arms[trial.arm]
         values = [*(arm.varied[name] for name in varied), arm.dotted["eval.score"]]
         for e in trial.evaluations:
-            yield [arm.name, arm.settings["method"], trial.seed, e.stage, e.trained, e.domain, e.score, *values]
+            place = [arm.name, arm.settings["method"], trial.seed, e.stage, e.trained, e.domain]
+            yield [*place, *(getattr(e, name) for name in measures), *values]
 
 
 def _decision_rows(study: Gathered) -> Iterator[list[object]]:
@@ -124,17 +128,22 @@ def _contrast(contrast: Contrast) -> dict[str, Any]:
     return vars(contrast) | {"paired": difference.paired} | numbers | power
 
 
+def _by_stage(arm: ArmScores, values: Floats) -> list[dict[str, Any]]:
+    return [
+        {"domain": domain, "stage": stage, **_estimate(estimate)}
+        for domain, curves in sorted(zip(arm.domains, values.T, strict=True), key=lambda pair: pair[0])
+        for stage, estimate in zip(arm.stages, map(Estimate.of, curves), strict=True)
+        if estimate.n
+    ]
+
+
 def _summary(answer: Answer) -> dict[str, Any]:
     scores, study = answer.scores, answer.study
     summary: dict[str, Any] = {"name": answer.name, "reference": scores.reference, "seeds": scores.seeds}
     arms: dict[str, dict[str, Any]] = {
         name: {
-            "scores": [
-                {"domain": domain, "stage": stage, **_estimate(estimate)}
-                for domain, curves in sorted(zip(arm.domains, arm.matrix.T, strict=True), key=lambda pair: pair[0])
-                for stage, estimate in zip(arm.stages, map(Estimate.of, curves), strict=True)
-                if estimate.n
-            ],
+            "scores": _by_stage(arm, arm.matrix),
+            **({} if arm.loss is None else {"loss": _by_stage(arm, arm.loss)}),
             "metrics": {metric: _estimate(Estimate.of(values)) for metric, values in arm.metrics.items()},
         }
         for name, arm in scores.arms.items()

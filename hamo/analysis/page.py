@@ -12,7 +12,7 @@ from matplotlib.colors import to_hex
 
 from hamo.analysis import wording as say
 from hamo.analysis.answer import Answer
-from hamo.analysis.claims import METRICS
+from hamo.analysis.claims import METRICS, NATS, POINTS, unit_of
 from hamo.analysis.drawing import MOST_ARMS
 from hamo.analysis.figures import DARK, HEAT, Plot
 from hamo.analysis.findings import findings
@@ -20,7 +20,7 @@ from hamo.analysis.gathered import Gathered
 from hamo.analysis.harnesses import histories
 from hamo.analysis.scores import ArmScores
 from hamo.analysis.statistics import Estimate
-from hamo.analysis.tables import Table
+from hamo.analysis.table import Table
 from hamo.analysis.viewer import viewer_data
 
 MOST_ROWS = 2000  # of a table; its files have them all
@@ -37,6 +37,7 @@ def render(answer: Answer, tables: Mapping[str, Table], plots: Mapping[str, Plot
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
     script = (files("hamo.analysis") / "templates" / "viewer.js").read_text("utf-8")
     study, arms = answer.study, list(answer.scores.arms.values())[:MOST_ARMS]
+    meanings = {name: meaning for name, meaning in METRICS.items() if name in answer.scores.metrics}
     unlike: dict[tuple[str, ...], dict[str, None]] = {}
     for comparison in answer.published:
         unlike.setdefault(comparison.differences, {})[comparison.arm] = None
@@ -48,7 +49,8 @@ def render(answer: Answer, tables: Mapping[str, Table], plots: Mapping[str, Plot
         plots=plots,
         most_rows=MOST_ROWS,
         matrices={arm.name: _matrix(arm) for arm in arms if arm.matrix[0].size <= MOST_CELLS},
-        metrics={name: meaning for name, meaning in METRICS.items() if name in answer.scores.metrics},
+        metrics={name: meaning for name, meaning in meanings.items() if unit_of(name) == POINTS},
+        loss_metrics={name: meaning for name, meaning in meanings.items() if unit_of(name) == NATS},
         unlike={differences: list(names) for differences, names in unlike.items() if differences},
         declared=study and study.first,
         provenance=study and dict(_provenance(study)),
@@ -63,7 +65,6 @@ def render(answer: Answer, tables: Mapping[str, Table], plots: Mapping[str, Plot
 def _matrix(arm: ArmScores) -> list[dict[str, Any]]:
     rows, seeds = [], arm.scored_seeds
     for position, stage in enumerate(arm.stages):
-        taught = {order[position] for order in arm.trained} - {""}
         cells = []
         for column, domain in enumerate(arm.domains):
             estimate = Estimate.of(arm.matrix[:, position, column])
@@ -79,7 +80,7 @@ def _matrix(arm: ArmScores) -> list[dict[str, Any]]:
                     "unseen": arm.unseen(position, domain),
                 }
             )
-        rows.append({"stage": stage, "trained": " / ".join(sorted(taught)) if stage else "untrained", "cells": cells})
+        rows.append({"stage": stage, "trained": arm.taught(position), "cells": cells})
     return rows
 
 

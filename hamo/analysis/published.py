@@ -6,14 +6,13 @@ from dataclasses import asdict, dataclass
 from importlib.resources import files
 
 from hamo.analysis.archive import ArmRecord, flatten
-from hamo.analysis.results import show
+from hamo.analysis.results import OWN_AGENT, show
 from hamo.analysis.scores import Scores
 from hamo.analysis.statistics import Estimate
 from hamo.core.records import environment_of
 from hamo.steps.settings import Settings
 
 FAR = 10  # points between our untrained model and the paper's
-OWN_AGENT = ("hcl", "evoharness", "memoharness")
 USUAL = "Qwen3-8B"  # whose scores stand in for a backbone that the paper did not use
 
 # Our reading of the paper: the defaults, with these. Settings of unused domains and methods do not count.

@@ -11,6 +11,7 @@ from hamo.steps.recorded import Report
 from hamo.steps.settings import Settings
 
 BRIEF = 60  # characters of a value in an arm's name
+OWN_AGENT = ("hcl", "evoharness", "memoharness")  # the methods that do not play with the chat agent
 
 
 @dataclass(frozen=True)

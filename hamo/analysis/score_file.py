@@ -16,7 +16,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from hamo.analysis.scores import ArmScores, Scores, Seed
+from hamo.analysis.scores import ArmScores, Scores, Seed, measured
 from hamo.core.errors import InputError
 
 NEEDED = ("arm", "seed", "stage", "domain", "score")
@@ -36,6 +36,7 @@ class Row:
     stage: int
     domain: str
     score: float
+    loss: float
     trained: str
     settings: tuple[tuple[str, str], ...]
 
@@ -45,6 +46,9 @@ def read_scores(path: Path, reference: str | None, settings: Collection[str]) ->
     rows = list(_rows(path))
     if all(math.isnan(row.score) for row in rows):
         raise InputError(f"{path} has no scores under its header.")
+    if any(not math.isnan(row.loss) for row in rows):  # else the column may name each arm's training loss
+        for row in (row for row in rows if dict(row.settings)["loss"] or row.loss < 0 or row.loss == math.inf):
+            _refuse(path, row.line, "its loss is not a number of nats from 0. Rename a column that means another loss")
     _respell(rows)
     _refuse_duplicates(path, rows)
     by_arm = defaultdict(list)
@@ -91,7 +95,7 @@ def _rows(path: Path) -> Iterator[Row]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     lines = io.StringIO(unicodedata.normalize("NFC", text), newline=None).readlines()
     start, separator, header = _header(path, lines)
-    if repeated := [name for name in (*NEEDED, "trained") if header.count(name) > 1]:
+    if repeated := [name for name in (*NEEDED, "trained", "loss") if header.count(name) > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]}. Remove one.")
     described = [name for name in header if name and name not in (*NEEDED, "trained")]
     reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
@@ -143,8 +147,10 @@ def _row(path: Path, line: int, cells: dict[str, str], described: Sequence[str])
         _refuse(path, line, f"the score {cells['score'][:40]!r} is not a number from 0 to 100")
     label = int(seed) if seed.is_integer() and abs(seed) < 2**53 else cells["seed"].casefold()
     trained = "" if cells["trained"].casefold() in ABSENT else cells["trained"]
+    if not math.isnan(loss := _number(cells["loss"])) or cells["loss"].casefold() in ABSENT:
+        cells["loss"] = ""
     settings = tuple((name, cells[name]) for name in described)
-    return Row(line, cells["arm"], label, int(stage), cells["domain"], score, trained, settings)
+    return Row(line, cells["arm"], label, int(stage), cells["domain"], score, loss, trained, settings)
 
 
 def _number(text: str) -> float:
@@ -211,18 +217,19 @@ def _arm(
     domains: tuple[str, ...],
     varied: Mapping[str, str],
 ) -> ArmScores:
-    matrix = np.full((len(seeds), len(stages), len(domains)), np.nan)
+    matrix, loss = np.full((2, len(seeds), len(stages), len(domains)), np.nan)
     trained = [[""] * len(stages) for _ in seeds]
     seed_at, stage_at = ({label: at for at, label in enumerate(axis)} for axis in (seeds, stages))
     for row in rows:
         if row.stage == 0 and re.sub(r"-\d+$", "", row.trained.casefold()) in map(str.casefold, domains):
             _refuse(path, row.line, f"stage 0 is the untrained model, but trained {row.trained!r}. Count stages from 1")
         seed, stage = seed_at[row.seed], stage_at[row.stage]
-        matrix[seed, stage, domains.index(row.domain)] = row.score
+        place = seed, stage, domains.index(row.domain)
+        matrix[place], loss[place] = row.score, row.loss
         taught = trained[seed][stage] = trained[seed][stage] or row.trained
         if row.trained and row.trained.casefold() != taught.casefold():
             _refuse(path, row.line, f"this stage trained {row.trained!r}, but {taught!r} on an earlier line")
-    return ArmScores(rows[0].arm, stages, domains, matrix, trained, varied)
+    return ArmScores(rows[0].arm, stages, domains, matrix, trained, varied, measured(loss))
 
 
 def _remarks(rows: Sequence[Row], scores: Scores, reference: str | None) -> Iterator[str]:

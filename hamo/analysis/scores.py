@@ -1,13 +1,14 @@
 """Scores by arm, seed, stage and domain, from a study or from another tool, and each seed's metrics."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from hamo.analysis.claims import METRICS, TRANSFER
+from hamo.analysis.claims import METRICS
 from hamo.analysis.statistics import Floats
 
 Seed = int | str
@@ -26,6 +27,7 @@ class ArmScores:
     """`matrix[seed, stage, domain]` is NaN where a score is missing. Its first stage is 0, the untrained model.
 
     All arms of an analysis have the same seeds. `trained[seed][stage]` names what a stage taught, where known.
+    `loss` is the held-out loss in the matrix's shape, if the arm has any.
     """
 
     name: str
@@ -34,20 +36,27 @@ class ArmScores:
     matrix: Floats
     trained: Sequence[Sequence[str]]
     varied: Mapping[str, str] = field(default_factory=dict)
+    loss: Floats | None = None
 
     @cached_property
     def metrics(self) -> dict[str, Floats]:
         """A value per seed, which is NaN if any score that it needs is missing."""
-        metrics = {"final": self.matrix[:, -1].mean(axis=1)}
-        if len(self.domains) > 1:
-            metrics |= {f"final:{domain}": self.matrix[:, -1, at] for at, domain in enumerate(self.domains)}
+        metrics = {}
+        for name, values in self.measures.items():
+            metrics[name] = values[:, -1].mean(axis=1)
+            if len(self.domains) > 1:
+                metrics |= {f"{name}:{domain}": values[:, -1, at] for at, domain in enumerate(self.domains)}
         if len(self.stages) > 2:
             metrics["average"] = self.matrix[:, 1:].mean(axis=(1, 2))
         for seed in range(len(self.matrix)) if len(self.domains) > 1 else ():
             for name, values in self._transfer(seed).items():
-                if values:
-                    metrics.setdefault(name, np.full(len(self.matrix), np.nan))[seed] = np.mean(values)
+                metrics.setdefault(name, np.full(len(self.matrix), np.nan))[seed] = np.mean(values)
         return metrics
+
+    @property
+    def measures(self) -> dict[str, Floats]:
+        """The scores and any losses, each under the metric that is its mean after the last stage."""
+        return {"final": self.matrix} | ({} if self.loss is None else {"loss": self.loss})
 
     @property
     def scored_seeds(self) -> int:
@@ -60,6 +69,10 @@ class ArmScores:
         others = {other.casefold() for other in self.domains} - {domain.casefold()}
         names = enumerate(self.trained[seed])
         return [at for at, name in names if at and stage.fullmatch(name) and name.casefold() not in others]
+
+    def taught(self, position: int) -> str:
+        """What a stage taught, in any seed."""
+        return " / ".join(sorted({order[position] for order in self.trained} - {""})) if position else "untrained"
 
     def strays(self, seed: int) -> list[str]:
         """Stages that name no domain, while some domain seems untaught: one may be the other, spelt differently."""
@@ -83,19 +96,25 @@ class ArmScores:
         return {d: min([never, *(at for s in seeds for at in self.taught_at(s, d))]) for d in self.domains if seeds}
 
     def _transfer(self, seed: int) -> dict[str, list[float]]:
-        terms: dict[str, list[float]] = {name: [] for name in TRANSFER}
+        terms: dict[str, list[float]] = defaultdict(list)
         if not self._known(seed):
             return terms
-        for domain, curve in zip(self.domains, self.matrix[seed].T, strict=True):
+        for at, (domain, curve) in enumerate(zip(self.domains, self.matrix[seed].T, strict=True)):
             if not (taught := self.taught_at(seed, domain)):
                 continue
             terms["learning"].append(curve[taught[-1]])
             if taught[-1] < len(curve) - 1:
                 terms["backward_transfer"].append(curve[-1] - curve[taught[-1]])
                 terms["forgetting"].append(curve[taught[-1] : -1].max() - curve[-1])
+                if self.loss is not None:
+                    terms["loss_rise"].append(self.loss[seed, -1, at] - self.loss[seed, taught[-1], at])
             if taught[0] > 1:
                 terms["forward_transfer"].append(curve[taught[0] - 1] - curve[0])
         return terms
+
+
+def measured(values: Floats) -> Floats | None:
+    return None if np.isnan(values).all() else values
 
 
 @dataclass(frozen=True)
@@ -115,7 +134,8 @@ class Scores:
     def values(self, arm: str, metric: str) -> Floats | None:
         """None if the metric does not apply to the arm."""
         scores = self.arms[arm]
-        return scores.metrics.get("final" if metric == f"final:{','.join(scores.domains)}" else metric)
+        name, _, domain = metric.partition(":")
+        return scores.metrics.get(name if scores.domains == (domain,) else metric)
 
     def pair(self, metric: str, arm: str, reference: str) -> tuple[Floats, Floats] | None:
         """Both arms' values, unless they are means over different domains."""

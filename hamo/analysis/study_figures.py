@@ -11,7 +11,7 @@ from hamo.analysis.gathered import Gathered
 from hamo.analysis.harnesses import reward_curve
 from hamo.analysis.scores import ArmScores
 from hamo.analysis.statistics import Estimate
-from hamo.analysis.tables import CONDUCT, device_seconds
+from hamo.analysis.study_tables import CONDUCT, device_seconds
 
 
 def study_figures(study: Gathered, arms: Sequence[ArmScores]) -> Iterator[tuple[str, str, Figure]]:

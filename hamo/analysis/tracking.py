@@ -22,10 +22,10 @@ from hamo.store.places import publish
 if TYPE_CHECKING:
     from hamo.analysis.archive import ArmRecord, TrialRecord
     from hamo.analysis.figures import Plot
-    from hamo.analysis.tables import Table
+    from hamo.analysis.table import Table
 
 TIMEOUT_S = 30
-AXES = {"score/*": "stage", "train/*": "update", "dpo/*": "dpo_update", "grpo/*": "grpo_update"}
+AXES = {"score/*": "stage", "loss/*": "stage", "train/*": "update", "dpo/*": "dpo_update", "grpo/*": "grpo_update"}
 
 
 @dataclass(frozen=True)
@@ -182,5 +182,9 @@ def _result_rows(trial: TrialRecord) -> Iterator[dict[str, Any]]:
     rewards = enumerate(noted_series(trial.notes, "reinforcement", "rewards"), 1)
     yield from ({"grpo_update": update, "grpo/reward": reward} for update, reward in rewards)
     for stage in sorted({evaluation.stage for evaluation in trial.evaluations}):
-        scores = {f"score/{e.domain}": e.score for e in trial.evaluations if e.stage == stage}
-        yield {"stage": stage, **scores, "score/mean": fmean(scores.values())}
+        own = [e for e in trial.evaluations if e.stage == stage]
+        row: dict[str, Any] = {"stage": stage}
+        for measure in ("score", "loss"):
+            values = {f"{measure}/{e.domain}": v for e in own if (v := getattr(e, measure)) is not None}
+            row |= values | ({f"{measure}/mean": fmean(values.values())} if len(values) == len(own) else {})
+        yield row

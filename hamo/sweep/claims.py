@@ -4,8 +4,8 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hamo.analysis.claims import METRICS, TRANSFER, Claim, Expectation
-from hamo.analysis.results import Arm
+from hamo.analysis.claims import METRICS, NATS, TRANSFER, Claim, Expectation, margin_of, unit_of
+from hamo.analysis.results import OWN_AGENT, Arm
 from hamo.core.errors import InputError
 from hamo.methods import METHODS
 from hamo.sweep.schema import STUDY_SPECS, Spec, suggestion
@@ -33,7 +33,8 @@ def _read(claim: Mapping[str, Any]) -> dict[str, Any]:
 
 def complete_claim(given: Mapping[str, Any], reference: str, margin: float) -> Claim:
     metric = given.get("metric", "final").lower().replace(" ", "")
-    return Claim(**{"reference": reference, "expect": "higher", "margin": margin, **given, "metric": metric})
+    usual = {"expect": "lower" if unit_of(metric) == NATS else "higher", "margin": margin_of(metric, margin)}
+    return Claim(**{"reference": reference, **usual, **given, "metric": metric})
 
 
 def claim_problem(claim: Claim, arms: Sequence[Arm]) -> str | None:
@@ -48,11 +49,16 @@ def claim_problem(claim: Claim, arms: Sequence[Arm]) -> str | None:
         return f"{claim.arm!r} is compared with itself. Name another arm as its `reference`."
     ours, theirs = settings[claim.arm], settings[claim.reference]
     shared = [domain for domain in ours.stream if domain in theirs.stream]
-    possible = [f"final:{domain}" for domain in shared]
+    possible = [f"{name}:{domain}" for name in ("final", "loss") for domain in shared]
     if len(shared) == len(ours.stream) == len(theirs.stream):
         staged = len(shared) > 1 and not any(METHODS[each.method].at_once for each in (ours, theirs))
         possible += [name for name in METRICS if staged or name not in TRANSFER]
         possible = [name for name in possible if name != "average" or min(len(ours.order), len(theirs.order)) > 1]
     if claim.metric not in possible:
         return f"{claim.arm} and {claim.reference} share no metric {claim.metric!r}. Choose from {', '.join(possible)}."
+    for name in (claim.arm, claim.reference) if unit_of(claim.metric) == NATS else ():
+        if settings[name].method in OWN_AGENT:
+            return f"{name} has no {claim.metric}, since its agent has no one prompt for each action. Claim a score."
+        if not settings[name].eval.loss:
+            return f"{claim.metric} is not measured in {name}. Set `eval.loss: true`."
     return None

@@ -11,7 +11,8 @@ import pytest
 from hamo.analysis.findings import findings
 from hamo.analysis.published import compare
 from hamo.analysis.statistics import Estimate
-from hamo.analysis.tables import Table, tables
+from hamo.analysis.table import Table
+from hamo.analysis.tables import tables
 from hamo.core.errors import InfrastructureError
 from tests.scripted import ScriptedCompute, hamo
 
