@@ -17,12 +17,19 @@ def _keyed(field: dataclasses.Field[Any], value: object) -> bool:
     return field.metadata.get("keyed", True) and not ("optional" in field.metadata and value == field.default)
 
 
+def _name(owner: type) -> str:
+    if not owner.__module__.startswith(PLUGIN):
+        return owner.__name__
+    if "<locals>" in owner.__qualname__:
+        raise TypeError(f"{owner.__name__} may use variables that no key holds. Define it outside any function")
+    return f"{owner.__module__}.{owner.__qualname__}"
+
+
 def _fields(value: Any) -> dict[str, Any]:
     if not dataclasses.is_dataclass(value):
         raise TypeError(f"{type(value).__name__} has no stable encoding, so it cannot be part of a key")
     keyed = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if _keyed(f, getattr(value, f.name))}
-    name, module = type(value).__name__, type(value).__module__
-    return {f"{module}.{type(value).__qualname__}" if module.startswith(PLUGIN) else name: keyed}
+    return {_name(type(value)): keyed}
 
 
 def fingerprint(*values: object) -> str:

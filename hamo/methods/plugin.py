@@ -2,10 +2,9 @@
 
 import inspect
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Self, get_args
 
-from hamo.core.errors import PluginError
+from hamo.core.errors import PluginError, headline
 from hamo.core.keys import fingerprint
 from hamo.core.plugins.agents import MEMBERS, is_agent
 from hamo.core.plugins.faults import blaming, defined, misreturned
@@ -16,9 +15,8 @@ from hamo.memory.retrieval import Memory
 from hamo.methods.method import Method, Role
 from hamo.steps.forecast import Forecast
 from hamo.steps.settings import Settings
+from hamo.steps.step import codec
 from hamo.steps.steps import Steps
-
-_instance = lru_cache(64)(Plugin.make)
 
 
 class PluginName(str):
@@ -34,8 +32,10 @@ class PluginName(str):
 
 
 class PluginMethod(Method[Any]):
+    """Each has an instance of its own, so that what one trial leaves on it never reaches another."""
+
     def __init__(self, plugin: Plugin) -> None:
-        self._own = _instance(plugin)
+        self._own = plugin.make()
         self._owner = owner = type(self._own)
         self.roles, self.at_once = self._own.roles, self._own.at_once
         if not isinstance(self.roles, tuple | list) or not all(role in get_args(Role) for role in self.roles):
@@ -53,6 +53,7 @@ class PluginMethod(Method[Any]):
         forgotten = learned is None and (state is not None or "training" in steps.notes)
         if forgotten or inspect.iscoroutine(learned):
             raise misreturned(self._owner, "learn", learned, "the next state")
+        self._check_notes("learn", steps)
         return learned
 
     async def agents(self, state: Any, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
@@ -64,6 +65,7 @@ class PluginMethod(Method[Any]):
                 if not is_agent(agent) or not isinstance(agent.adapter, Adapter | None):
                     raise misreturned(self._owner, "agents", [agent], f"frozen dataclasses with {', '.join(MEMBERS)}")
                 fingerprint(agent)  # a field that cannot be keyed is then blamed on this method
+        self._check_notes("agents", steps)
         return agents
 
     def forecast(self, work: Forecast) -> None:
@@ -87,6 +89,13 @@ class PluginMethod(Method[Any]):
         if not isinstance(memory := self._call("memory", state), Memory | None):
             raise misreturned(self._owner, "memory", memory, "a Memory or None")
         return memory
+
+    def _check_notes(self, member: str, steps: Steps) -> None:
+        try:
+            codec(dict[str, Any]).dump_json(steps.notes, warnings="error")
+        except ValueError as error:
+            steps.notes.clear()  # so that the trial's file can still be written
+            raise PluginError(f"{defined(self._owner, member)}: steps.notes must be JSON. {headline(error)}") from None
 
     def _call(self, member: str, *arguments: object) -> Any:
         if inspect.iscoroutinefunction(function := getattr(self._own, member)):

@@ -10,6 +10,7 @@ from hamo.core.errors import InputError
 from hamo.methods import METHODS
 from hamo.steps.recorded import Problem, locate, read_entries
 from hamo.steps.settings import Settings
+from hamo.steps.sizes import size_of
 
 RECORDED = ("scienceworld", "alfworld", "webshop")  # the environments that take trajectory files
 _ACTION_ALONE = re.compile(r"reply with exactly one action and nothing else")
@@ -30,6 +31,8 @@ def with_experts(settings: Settings) -> Settings:
         section: Any = settings.domain(name)
         if imitates or (settings.eval.loss and settings.plugin(name)):
             section.check_experts()
+        if settings.method == "hcl" and settings.hcl.learns and settings.plugin(name) and not section.actions:
+            _check_answers(settings, name, section.has_expert)
         if section.trajectories:
             files = tuple(dict.fromkeys(map(locate, section.trajectories))) if imitates else ()
             read_entries(files)
@@ -41,6 +44,14 @@ def with_experts(settings: Settings) -> Settings:
 def bad_records(arms: Iterable[Arm]) -> list[Problem]:
     files = (file for arm in arms for section in arm.settings.environments().values() for file in section.trajectories)
     return read_entries(dict.fromkeys(files))[1]
+
+
+def _check_answers(settings: Settings, name: str, has_expert: bool) -> None:
+    if not has_expert or size_of(settings, name, "train").turns > 1:
+        raise InputError(
+            "HCL takes an environment without `actions` for single questions, and learns from their answers. "
+            f"Give {name} its `actions`, or an `expert` with one answer for each task."
+        )
 
 
 def _thinking(rules: str) -> str:

@@ -111,8 +111,10 @@ def test_every_built_in_method_runs_on_it_or_is_refused(lab, method, bare):
     settings = arms(lab, *small)[method].settings
     if bare and METHODS[method].imitates(settings):
         assert "Locks has no `expert`" in lab.command("run", *small, status=2)
+    elif bare and method == "hcl":
+        assert "Give locks its `actions`" in lab.command("run", *small, status=2)
     else:
-        trial = lab.trial(*small, "eval.max_turns=6" if not bare else "eval.max_turns=3", "data.train_per_task=2")
+        trial = lab.trial(*small, "data.train_per_task=2")
         assert len(trial.evaluations) == 2 and bool(trial.ceilings) != bare
 
 

@@ -184,6 +184,13 @@ def test_a_missing_or_wrong_member_is_refused(lab, file, old, new, at, message):
         ("[Stubborn(state) for _ in openings]", "[Stubborn(state)]", "def agents", "one for each opening"),
         ("Stubborn(state) for", "self for", "def agents", "frozen dataclasses"),
         ("Stubborn(state) for", "Stubborn({1}) for", "def agents", "set has no stable encoding"),
+        (
+            "return [Stubborn(",
+            "class Local(Stubborn): pass\n        return [Local(",
+            "def agents",
+            "outside any function",
+        ),
+        ("        return state\n", "        steps.notes['it'] = self\n        return 1\n", "def learn", "must be JSON"),
         ("        return state\n", "", "def learn", "learn returned None"),
         ("return len(self.tasks)", "return 'many'", "def compute", "compute returned 'many'"),
         ("return len(self.tasks)", "return self.nothing", "self.nothing", "AttributeError"),

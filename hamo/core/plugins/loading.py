@@ -16,7 +16,10 @@ from hamo.core.plugins.faults import blaming, is_plugins, place
 from hamo.core.plugins.source import DECLARE, ONE_FILE, Source, is_installed
 
 # What libraries read for themselves.
-SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib", "~/.cache", "~/.config")
+SYSTEM = (
+    *("/proc", "/sys", "/dev", "/etc", "~/.cache", "~/.config"),
+    *(f"{root}/{part}" for root in ("/usr", sys.prefix, sys.base_prefix) for part in ("lib", "share", "ssl")),
+)
 
 _sources: dict[str, Source] = {}  # by module
 _written: set[Path] = set()
