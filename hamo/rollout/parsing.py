@@ -26,6 +26,12 @@ def verbs_of(actions: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({_verb(action) for action in actions}))
 
 
+def with_thoughts_opened(text: str) -> str:
+    """Some chat templates end the prompt with `<think>`, so that the reply has only the closing tag."""
+    before, closing, _ = text.partition("</think>")
+    return f"<think>{text}" if closing and "<think>" not in before and not before.startswith(("{", "```")) else text
+
+
 def without_thoughts(reply: str) -> str:
     return _THOUGHTS.sub("", reply)
 

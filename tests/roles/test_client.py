@@ -144,6 +144,14 @@ def test_a_prompt_too_long_for_the_server_is_no_fault(server, response):
     assert isinstance(long, PromptTooLong) and short[0].text == "yes"
 
 
+@pytest.mark.parametrize("quote", [json.dumps, lambda body: body["messages"][0]["content"]])
+@pytest.mark.parametrize("text", ["What is a context length?", 'Café:\n"context size"\tor\nmax_model_len'])
+def test_a_refusal_that_only_quotes_the_prompt_does_not_call_it_too_long(server, quote, text):
+    for complaint, error in (("Invalid input", EndpointError), ("Over the maximum context length of 9", PromptTooLong)):
+        server.respond = lambda request, said=complaint: refusal(400, f"{said}: {quote(request.body)}")
+        assert isinstance(ask(server, text=text), error)
+
+
 def test_what_a_server_lacks_is_left_out_once_and_for_all_and_told(server):
     lacks = {
         "chat_template_kwargs": "Unknown parameter: 'chat_template_kwargs'.",

@@ -81,7 +81,7 @@ class Clients:
                 content = await self._post(endpoint, body)
                 break
             except _Refused as refusal:
-                if dialect.TOO_LONG.search(said := str(refusal)):
+                if dialect.too_long(body, said := str(refusal)):
                     raise PromptTooLong(said[:QUOTED]) from None
                 if not (parameter := dialect.refused_parameter(body, said)):
                     raise _failure(endpoint, f"refused a request: {said[:QUOTED]}") from None

@@ -10,6 +10,7 @@ from pydantic import NonNegativeInt, TypeAdapter
 
 from hamo.core.records import Reply, Usage
 from hamo.rollout.endpoints.conversation import Question
+from hamo.rollout.parsing import with_thoughts_opened
 from hamo.rollout.schemas import closed
 
 SCHEMA = "response_format"
@@ -20,6 +21,7 @@ TOO_LONG = re.compile(
     r"|max_model_len|max_tokens must be at least 1",  # vLLM lowers the limit to the room that the prompt leaves
     re.IGNORECASE,
 )
+BESIDE = 12  # characters next to such words, by which an echo of the request is known
 # Servers have many names for a reply that ended by itself, so these list the other endings.
 GIVEN_UP = ("abort", "error", "insufficient_system_resource")
 CUT_OFF = ("length", "model_length", "content_filter")
@@ -59,6 +61,22 @@ def request_body(model: str, question: Question, without: Collection[str]) -> di
         schema = {"name": "reply", "strict": True, "schema": closed(decoding.schema)}
         body[SCHEMA] = {"type": "json_schema", "json_schema": schema}
     return {name: value for name, value in body.items() if name not in without}
+
+
+def too_long(body: dict[str, Any], refusal: str) -> bool:
+    """Whether the refusal says so of the prompt. Some servers quote the request, whose own words do not count."""
+    asked, said = _words(str(body)), _words(refusal)
+
+    def quoted(found: re.Match[str]) -> bool:
+        sides = said[max(found.start() - BESIDE, 0) : found.end()], said[found.start() : found.end() + BESIDE]
+        return any(side != found[0] and side in asked for side in sides)
+
+    return not all(map(quoted, TOO_LONG.finditer(said)))
+
+
+def _words(text: str) -> str:
+    """Without the punctuation and escapes that quoting changes."""
+    return " ".join(re.findall(r"\w+", re.sub(r"\\+(?:u[0-9a-f]{4}|[nrt])", " ", text), re.ASCII))
 
 
 def refused_parameter(body: Collection[str], refusal: str) -> str | None:
@@ -109,13 +127,7 @@ def read_completion(content: bytes) -> tuple[Reply, Usage | None]:
     said = choice.message.content or ""
     text = said if isinstance(said, str) else "".join(part.text for part in said)
     usage = Usage(counts.prompt_tokens, counts.completion_tokens or 0) if counts.prompt_tokens else None
-    return Reply(_with_thoughts_opened(text.strip()), cut_off=choice.finish_reason in CUT_OFF), usage
-
-
-def _with_thoughts_opened(text: str) -> str:
-    """Some chat templates end the prompt with `<think>`, so that the reply has only the closing tag."""
-    before, closing, _ = text.partition("</think>")
-    return f"<think>{text}" if closing and "<think>" not in before and not before.startswith(("{", "```")) else text
+    return Reply(with_thoughts_opened(text.strip()), cut_off=choice.finish_reason in CUT_OFF), usage
 
 
 def estimated_usage(question: Question, reply: Reply) -> Usage:
