@@ -93,7 +93,11 @@ def forecast_reinforcement(work: Forecast, *inputs: object) -> None:
     train = grpo.training(settings.train, episodes, episodes * turns)
     work.train({work.domain: grpo.updates * episodes}, grpo, train=train)
     passes = grpo.epochs + (grpo.kl > 0) + (grpo.epochs > 1 or train.batch_size < episodes)
-    tokens = passes * (played["tokens_encoded"] + played["tokens_generated"])
+    restate_training(work, passes * (played["tokens_encoded"] + played["tokens_generated"]))
+
+
+def restate_training(work: Forecast, tokens: float) -> None:
+    """Set the tokens of the last training, whose examples are not the chats that `Forecast.train` assumes."""
     work.jobs[-1] = replace(work.jobs[-1], cost={**work.jobs[-1].cost, "tokens_trained": tokens})
 
 

@@ -1,10 +1,9 @@
 """A stage's work in round figures, for `hamo plan`."""
 
 import math
-from dataclasses import replace
 
 from hamo.methods.evoharness.script import MOST
-from hamo.methods.reinforcement import forecast_reinforcement
+from hamo.methods.reinforcement import forecast_reinforcement, restate_training
 from hamo.steps.forecast import FRAME, Forecast
 from hamo.steps.sizes import size_of
 
@@ -38,7 +37,9 @@ def forecast_stage(work: Forecast) -> None:
         if own.bank_in_rl == "evolving":
             _consolidate(work, grpo.updates * grpo.tasks, grpo.tasks, coaching, each=grpo.group)
     # No question is asked for testing, but these settings tell its evaluations from those of other agents.
-    work.consult(0, 0, 0, agent, own.meta_actions, own.free_turns, testing=True)
+    tested = work.settings.eval
+    left_out = {"bank": tested.cards == "none", "adapter": tested.adapter == "none" and own.variant != "base"}
+    work.consult(0, 0, 0, agent, own.meta_actions, own.free_turns, *filter(left_out.get, left_out), testing=True)
 
 
 def _imitate(work: Forecast, tasks: float, collection: object) -> None:
@@ -53,7 +54,7 @@ def _imitate(work: Forecast, tasks: float, collection: object) -> None:
     work.train({work.domain: rows}, work.experts, teaching)
     batch = settings.train.batch_size
     prompt = RULES / batch + size.opening + WORKSPACE * bool(own.enabled) + _history(work) + size.observation
-    _restate(work, work.jobs[-1].cost["updates"] * min(batch, rows) * (prompt + size.action + work.turn[1]))
+    restate_training(work, work.jobs[-1].cost["updates"] * min(batch, rows) * (prompt + size.action + work.turn[1]))
     if held_out:
         work.practise(held_out)
 
@@ -62,18 +63,13 @@ def _reinforce(work: Forecast, coaching: object) -> None:
     forecast_reinforcement(work, coaching)
     if (size := size_of(work.settings, work.domain, "train")).most_turns > 1:
         turn = size.observation + 2 * FRAME + size.action + sum(work.turn)
-        _restate(work, work.jobs[-1].cost["tokens_trained"] * (1 + REPACKED / turn))
+        restate_training(work, work.jobs[-1].cost["tokens_trained"] * (1 + REPACKED / turn))
 
 
 def _history(work: Forecast) -> float:
     """The list of actions loses its first on every turn, so all of it is encoded again."""
     settings, size = work.settings, size_of(work.settings, work.domain, "train")
     return min(settings.evoharness.history, settings.eval.max_turns - 1, size.most_turns - 1) * (size.action + 2)
-
-
-def _restate(work: Forecast, tokens: float) -> None:
-    """Those of the last training."""
-    work.jobs[-1] = replace(work.jobs[-1], cost={**work.jobs[-1].cost, "tokens_trained": tokens})
 
 
 def _consolidate(work: Forecast, tasks: float, batch: int, inputs: object, each: int = 1) -> None:

@@ -9,6 +9,7 @@ from hamo.core.protocols import Agent
 from hamo.core.records import Adapter, Opening, Stage
 from hamo.methods.evoharness.agent import WorkspaceAgent
 from hamo.methods.evoharness.consolidation import LEAST_ROOM, Experience
+from hamo.methods.evoharness.experience import Bank
 from hamo.methods.evoharness.forecast import forecast_stage
 from hamo.methods.evoharness.learner import Learner
 from hamo.methods.method import Method, Role
@@ -68,4 +69,5 @@ class EvoHarness(Method[EvoState]):
         settings, own = steps.settings, steps.settings.evoharness
         blank = WorkspaceAgent.of(settings, domain)
         free = own.allowance(settings.eval.max_turns) if own.meta_actions == "free" else 0
-        return [blank.equipped(state.experience.bank, opening.task, state.adapter, free) for opening in openings]
+        bank = Bank() if settings.eval.cards == "none" else state.experience.bank
+        return [blank.equipped(bank, opening.task, state.adapter, free) for opening in openings]

@@ -60,7 +60,8 @@ async def _learn_from(
 
     kept = edits.only([item for item, reason in rulings.items() if reason is None])
     anchors, task = state.anchors, lived.opening.task
-    room = sum(anchor.task.kind == task.kind for anchor in anchors) < ANCHORS
+    alike = [anchor.task for anchor in anchors if anchor.task.kind == task.kind]
+    room = len(alike) < ANCHORS and task not in alike  # a stage may come again
     if lived.attempt.won and room and kept.entries == edits.entries and (kept.items or not edits.items):
         relies = tuple(dict.fromkeys([*used, *(item.id for item in kept.items)]))
         anchors += (Anchor(steps.stage, domain, task, lived.opening.goal, relies),)

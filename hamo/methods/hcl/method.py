@@ -87,18 +87,27 @@ class Hcl(Method[HclState | None]):
         work.turn = TURN
         if not hcl.learns:
             return
-        if hcl.gate == "judge":
-            episodes = min(work.tasks, hcl.episodes)
-            work.practise(episodes, hcl)
-            work.consult(episodes, 2500, 300, hcl, role="optimizer")
-            work.consult(episodes * (1 if hcl.mode == "stability" else 2), 2000, 50, hcl, role="judge")
-            return
-        validation = min(hcl.validation, work.tasks // 2)
-        episodes = min(work.tasks - validation, hcl.episodes)
-        batches = math.ceil(episodes / hcl.batch)
-        rewrites = hcl.rewrites * sum(slot.part not in hcl.frozen for slot in SLOTS.values())
-        anchors = (work.stage - 1) * min(hcl.anchors, batches * hcl.anchors_per_batch)
-        candidates = batches * (hcl.remembers + rewrites)
-        work.practise(episodes + validation + candidates * (validation + GAINING * anchors), hcl)
-        work.consult(batches * hcl.remembers * min(work.stage, 2), 2500, 250, hcl, role="distiller")
-        work.consult(batches * (1 + rewrites), 400, 150, hcl, role="optimizer")
+        (_forecast_replay if hcl.gate == "replay" else _forecast_judge)(work)
+        if work.settings.eval.cards == "none":
+            work.consult(0, 0, 0, "without memories and skills", testing=True)
+
+
+def _forecast_judge(work: Forecast) -> None:
+    hcl = work.settings.hcl
+    episodes = min(work.tasks, hcl.episodes)
+    work.practise(episodes, hcl)
+    work.consult(episodes, 2500, 300, hcl, role="optimizer")
+    work.consult(episodes * (1 if hcl.mode == "stability" else 2), 2000, 50, hcl, role="judge")
+
+
+def _forecast_replay(work: Forecast) -> None:
+    hcl = work.settings.hcl
+    validation = min(hcl.validation, work.tasks // 2)
+    episodes = min(work.tasks - validation, hcl.episodes)
+    batches = math.ceil(episodes / hcl.batch)
+    rewrites = hcl.rewrites * sum(slot.part not in hcl.frozen for slot in SLOTS.values())
+    anchors = (work.stage - 1) * min(hcl.anchors, batches * hcl.anchors_per_batch)
+    candidates = batches * (hcl.remembers + rewrites)
+    work.practise(episodes + validation + candidates * (validation + GAINING * anchors), hcl)
+    work.consult(batches * hcl.remembers * min(work.stage, 2), 2500, 250, hcl, role="distiller")
+    work.consult(batches * (1 + rewrites), 400, 150, hcl, role="optimizer")

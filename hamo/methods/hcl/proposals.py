@@ -96,6 +96,8 @@ async def add_anchors(
         )
         picks = await steps.consult("optimizer", asked, Picks, seed, sound=lambda p: max(p.episodes) <= len(batch))
         ranked = [numbered[n] for n in dict.fromkeys([*(picks.episodes if picks else ()), *numbered])]
+    anchored = {anchor.task for anchor in anchors}  # a stage may come again, and one loss must not count twice
+    ranked = [lived for lived in ranked if lived.opening.task not in anchored]
     own = [anchor for anchor in anchors if anchor.stage == steps.stage]
     own += [Anchor(steps.stage, domain, x.opening.task, x.opening.goal) for x in ranked[: settings.anchors_per_batch]]
     earlier = (anchor for anchor in anchors if anchor.stage < steps.stage)

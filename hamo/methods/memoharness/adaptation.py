@@ -13,7 +13,7 @@ from hamo.methods.memoharness.bank import Bank, Case, Entry
 from hamo.methods.memoharness.briefs import TEXT, Evidence, entry_line, pattern_lines, rules_of
 from hamo.methods.memoharness.cases import Outfitter
 from hamo.methods.memoharness.controller import Duty, Proposal, propose
-from hamo.methods.memoharness.harness import PLAYBOOK, Harness, spell
+from hamo.methods.memoharness.harness import Harness, spell
 from hamo.steps.steps import Steps
 
 ADAPT = Duty(
@@ -85,14 +85,14 @@ def _record(entries: Sequence[Entry], current: Harness) -> list[str]:
         rewards.setdefault(entry.harness, []).append(entry.reward)
     ranked = sorted(rewards, key=lambda harness: (-fmean(rewards[harness]), harness != current))
     return [
-        f"- [{_difference(harness, current, TEXT if place else PLAYBOOK)}] "
+        f"- [{_difference(harness, current, TEXT if place else None)}] "
         f"mean reward {fmean(rewards[harness]):.2f} in {len(rewards[harness])} episodes"
         for place, harness in enumerate(ranked)
         if place < HARNESSES or harness == current
     ]
 
 
-def _difference(harness: Harness, current: Harness, most: int) -> str:
+def _difference(harness: Harness, current: Harness, most: int | None) -> str:
     return "the current harness" if harness == current else spell(harness.changes_from(current), most)
 
 

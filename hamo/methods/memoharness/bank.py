@@ -11,7 +11,7 @@ import numpy as np
 
 from hamo.core.records import Ending, Episode, ScoringRule, Task, task_of
 from hamo.memory.retrieval import DECIMALS, Vectors
-from hamo.methods.clipping import clip_line
+from hamo.methods.clipping import clip_line, size
 from hamo.methods.memoharness.diagnosis import Diagnosis, diagnose
 from hamo.methods.memoharness.harness import Changes, Harness
 from hamo.steps.sections.memoharness import Dimension
@@ -162,8 +162,13 @@ class Bank:
             found.setdefault(entry.case.task.id, []).append(entry)
         return found
 
+    def rounds(self, case: Case) -> list[Entry]:
+        """Its entries in the last stage that played it. A stage that comes again starts its streaks anew."""
+        history = self.histories[case.task.id]
+        return [entry for entry in history if entry.stage == history[-1].stage]
+
     def standing(self, case: Case) -> Standing:
-        return Standing.of(self.histories[case.task.id])
+        return Standing.of(self.rounds(case))
 
     def latest(self, most: int, wanted: Callable[[Entry], bool]) -> list[Entry]:
         """Newest first."""
@@ -209,7 +214,7 @@ def _solution(steps: Sequence[tuple[str, str]], verbs: Sequence[str]) -> str:
     """
     label = "Action" if verbs else "Answer"
     actions = [f"{label}: {clip_line(action, 200)}" for action, _ in steps]
-    room = min(200, (SOLUTION - sum(len(action) + 2 for action in actions)) // max(len(steps), 1))
+    room = min(200, (SOLUTION - sum(size(action) + 2 for action in actions)) // max(len(steps), 1))
     if verbs and room >= 20:
         return "\n".join(
             f"{action}\n{clip_line(answer, room)}" for action, (_, answer) in zip(actions, steps, strict=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from hamo.core.records import Dialogue, Message
-from hamo.methods.clipping import clip_line
+from hamo.methods.clipping import clip_line, size
 from hamo.methods.memoharness.bank import Bank, Case, Entry, Pattern
 from hamo.steps.steps import Steps
 
@@ -25,7 +25,7 @@ def brief(role: str, instructions: str, evidence: Evidence, subject: str, steps:
     system, room, renderer = f"{SETTING}\n\n{instructions}", steps.room(role) - FRAME, steps.renderer(role)
     lists = {f"{title}:": list(lines) for title, lines in evidence.items()}
     texts = [system, subject, *lists, *(line for lines in lists.values() for line in lines)]
-    if sum(len(text.encode()) + BREAK for text in texts) > room:  # or else it fits, whatever the tokenizer
+    if sum(size(text) + BREAK for text in texts) > room:  # or else it fits, whatever the tokenizer
         tokens = {text: len(renderer.encode(text)) + BREAK for text in texts}
         excess = sum(tokens[text] for text in texts) - room
         while excess > 0 and any(lists.values()):

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import Field, create_model
 
 from hamo.core.settings import setting
-from hamo.methods.clipping import clip_line
+from hamo.methods.clipping import clip_line, size
 from hamo.steps.sections.memoharness import Dimension
 
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
@@ -82,9 +82,10 @@ class Harness:
 DIMENSION_OF: dict[str, Dimension] = {item.name: item.metadata["dimension"] for item in fields(Harness)}
 
 
-def spell(changes: Changes, most: int = PLAYBOOK) -> str:
-    """As `name = value`, with the values in JSON and texts clipped."""
-    values = {name: clip_line(v, most) if isinstance(v, str) and len(v) > most else v for name, v in changes.items()}
+def spell(changes: Changes, most: int | None = None) -> str:
+    """As `name = value`, with the values in JSON. Texts are whole, unless `most` limits their bytes."""
+    long = {name: clip_line(v, most) for name, v in changes.items() if most and isinstance(v, str) and size(v) > most}
+    values = {**changes, **long}
     return "; ".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in values.items()) or "none"
 
 

@@ -82,7 +82,9 @@ class MemoHarness(Method[MemoState]):
         work.consult(own.rounds - 1, *EDITING, role="controller")
         if own.patterns == "distilled":
             work.consult(max(0, own.rounds - own.streak + 1), *DISTILLING, role="distiller")
-        if own.adapt and settings.eval.cards != "none":
+        if settings.eval.cards == "none":
+            work.consult(0, 0, 0, "without the bank", testing=True)
+        elif own.adapt:
             tested = sum(size_of(settings, domain, settings.eval.split).tasks for domain in settings.stream)
             work.consult(tested, *ADAPTING, own, settings.eval.split, role="controller", testing=True)
 

@@ -90,7 +90,7 @@ async def _by_model(bank: Bank, failing: Sequence[Case], steps: Steps) -> Sequen
 
 
 def _story(case: Case, bank: Bank) -> str:
-    entries = bank.histories[case.task.id][-ENTRIES:]
+    entries = bank.rounds(case)[-ENTRIES:]
     rounds = (f"  Round {e.round} [changed: {spell(e.changes, TEXT)}] {outcome_line(e)}" for e in entries)
     return "\n".join([standing_line(case, bank), *rounds, f"  Its last turns: {entries[-1].last_turns}"])
 

@@ -69,6 +69,16 @@ def test_settings_that_change_only_testing_share_every_update(lab):
     assert set(lab.computed) == {"evaluate"}
 
 
+def test_testing_can_leave_out_the_bank_or_the_adapter_and_learns_nothing_anew(lab):
+    def tested(override):
+        lab.trial(*SFT, "parts=1", override, compute=Staged(script))
+        agent = lab.compute.rollouts[-1].agent
+        return bool(agent.bank.lessons), bool(agent.adapter), set(lab.computed) == {"evaluate"}
+
+    assert tested("eval.cards=retrieved") == (True, True, False)
+    assert [tested("eval.cards=none"), tested("eval.adapter=none")] == [(False, True, True), (True, False, True)]
+
+
 def test_free_meta_actions_apply_to_testing_alone(lab):
     lab.trial(*BASE, "evoharness.meta_actions=free", "evoharness.free_turns=3", compute=Staged(script))
     assert {(r.decoding.temperature, r.agent.free) for r in lab.compute.rollouts} == {(1, 0), (0.7, 3)}

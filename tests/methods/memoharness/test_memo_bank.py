@@ -5,9 +5,10 @@ import json
 import pytest
 
 from hamo.core.records import Ending, Usage
+from hamo.methods.clipping import size
 from hamo.methods.memoharness.bank import SOLUTION, Bank, Candidate
 from hamo.methods.memoharness.diagnosis import diagnose
-from hamo.methods.memoharness.harness import DIMENSION_OF, DIMENSIONS, Harness, menu, patch_shape
+from hamo.methods.memoharness.harness import DIMENSION_OF, DIMENSIONS, PLAYBOOK, Harness, menu, patch_shape, spell
 from hamo.methods.memoharness.selection import fails_canary, select
 from hamo.rollout.shapes import read_json, schema_of
 from hamo.steps.sections.memoharness import MemoHarnessSettings
@@ -99,6 +100,13 @@ def test_a_demonstration_is_bounded_and_leaves_out_rejected_actions(length):
     entry = Bank().entry(case("a"), Candidate(1, 1, Harness(), 1, 1, 0), won, "best", VERBS)
     assert len(entry.solution) <= SOLUTION and "hello" not in entry.solution
     assert "Action: go 0" in entry.solution and f"Action: go {length - 1}" in entry.solution
+
+
+def test_limits_count_bytes_in_any_script_but_a_playbook_without_one_stays_whole():
+    won = episode(100, *(turn("go " + "門" * 40, "部屋" * 100) for _ in range(10)))
+    assert size(Bank().entry(case("a"), Candidate(1, 1, Harness(), 1, 1, 0), won, "best", VERBS).solution) <= SOLUTION
+    assert size(spell({"playbook": "門" * 100}, 120)) <= size(spell({"playbook": "a" * 120}, 120))
+    assert "門" * PLAYBOOK in spell({"playbook": "門" * PLAYBOOK})
 
 
 def test_nothing_follows_a_demonstrated_answer_since_a_second_line_would_be_wrong():
