@@ -10,10 +10,7 @@ import argparse
 import asyncio
 import json
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -21,6 +18,7 @@ from pathlib import Path
 from report import make_study
 from rich.console import Console
 from rich.table import Table
+from timing import HAMO, timed
 
 from hamo.envs.scienceworld import ScienceWorldSettings
 from hamo.rollout.world import World
@@ -72,14 +70,6 @@ def commands(scale: int, folder: Path) -> Iterator[tuple[str, str]]:
     yield "data check, 10 trajectories", "data check experts.json --env scienceworld"
 
 
-def timed(arguments: str, folder: Path) -> float:
-    started = time.monotonic()
-    command = [Path(sys.executable).with_name("hamo"), *arguments.split()]
-    if (done := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
-        sys.exit(f"hamo {arguments}\n{done.stdout}{done.stderr}")
-    return time.monotonic() - started
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--scales", nargs="*", type=int, default=[1, 10])
@@ -87,7 +77,7 @@ def main() -> None:
     for scale in scales:
         with tempfile.TemporaryDirectory() as name:
             for label, arguments in commands(scale, Path(name)):
-                rows.setdefault(label, []).append(timed(arguments, Path(name)))
+                rows.setdefault(label, []).append(timed(HAMO, *arguments.split(), folder=Path(name)))
     table = Table("Seconds", *(f"{scale}x" for scale in scales), "Growth")
     for label, seconds in rows.items():
         table.add_row(label, *(f"{each:.2f}" for each in seconds), f"{seconds[-1] / seconds[0]:.1f}x")

@@ -12,7 +12,6 @@ import argparse
 import asyncio
 import json
 import pickle
-import subprocess
 import sys
 import tempfile
 import time
@@ -27,6 +26,7 @@ from designs import Order
 from rich.console import Console
 from rich.table import Table
 from safetensors.numpy import load_file
+from timing import HAMO, timed
 
 from hamo.analysis.results import TrialResult
 from hamo.steps.runner import Runner
@@ -52,17 +52,8 @@ class Run:
     results: list[TrialResult] = field(default_factory=list)
 
 
-def timed(command: Sequence[Any], log: Path) -> float:
-    started = time.monotonic()
-    with log.open("w") as stream:
-        if subprocess.run([sys.executable, *map(str, command)], stdout=stream, stderr=stream).returncode:
-            sys.exit(log.read_text()[-4000:])
-    return time.monotonic() - started
-
-
 def run_hamo(overrides: Sequence[str], out: Path) -> tuple[Run, Site]:
-    arguments = ["run", HERE / "study.yaml", *overrides, "--out", out]
-    seconds = timed(["-c", "from hamo.cli import main; main()", *arguments], out.with_suffix(".log"))
+    seconds = timed(HAMO, "run", HERE / "study.yaml", *overrides, "--out", out)
     study = expand_study(str(HERE / "study.yaml"), overrides)
     site = find_site(study, make_ready(study), str(out))
     site.trials.sort(key=lambda trial: trial.arm.name != study.reference)
@@ -92,7 +83,7 @@ def run_design(design: str, site: Site, folder: Path) -> tuple[Run, Run]:
         order = Order(design, trials, store, cores, episodes, folder / "report")
         (folder / "order").write_bytes(pickle.dumps(order))
         started = time.monotonic()
-        seconds = timed([HERE / "designs.py", folder / "order"], folder / f"{design}.log")
+        seconds = timed(sys.executable, HERE / "designs.py", folder / "order")
         for result, clock, kinds, counts in pickle.loads(order.report.read_bytes()):
             causes = done.causes + Counter(train=kinds["train"], engine=kinds["evaluate"] + kinds["ask"])
             results = [*history[-1].results, result]

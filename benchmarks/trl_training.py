@@ -96,7 +96,7 @@ class Trainer(SFTTrainer):
         return super().training_step(model, inputs, *arguments, **options)
 
 
-def train(base: Any, job: TrainJob, folder: Path, style: str, callbacks: list[Any] | None = None) -> TrainLog:
+def train(base: Any, job: TrainJob, folder: Path, style: str) -> TrainLog:
     """Writes the adapter to `folder`, and leaves `base` as it was."""
     assert job.train.loss == "token", "TRL averages its loss over tokens"
     disable_progress_bars()
@@ -130,7 +130,7 @@ def train(base: Any, job: TrainJob, folder: Path, style: str, callbacks: list[An
             **options,
         )
         tokenizer = tokenizer_of(job.backbone.checkpoint.path)
-        trainer = Trainer(model, config, None, Dataset.from_list(rows), None, tokenizer, callbacks=callbacks)
+        trainer = Trainer(model, config, None, Dataset.from_list(rows), None, tokenizer)
         trainer.job = job
         trainer.train()
     model.save_pretrained(folder, save_embedding_layers=False)

@@ -63,9 +63,13 @@ def attend_last(query_1HQD: Tensor, key_1KTD: Tensor, value_1KTD: Tensor, scale:
     return _fused(query_1HQD, key_1KTD, value_1KTD, scale)
 
 
+def fuses_shared_keys(dtype: torch.dtype) -> bool:
+    """No GPU kernel takes shared key heads in float32. Given them, torch would keep all scores."""
+    return dtype != torch.float32
+
+
 def _fused(query_1HQD: Tensor, key_1KTD: Tensor, value_1KTD: Tensor, scale: float) -> Tensor:
-    """No kernel takes shared key heads in float32. Given them, torch would keep all scores."""
-    if not (grouped := query_1HQD.dtype != torch.float32):
+    if not (grouped := fuses_shared_keys(query_1HQD.dtype)):
         group = query_1HQD.shape[1] // key_1KTD.shape[1]
         key_1KTD, value_1KTD = (part.repeat_interleave(group, dim=1) for part in (key_1KTD, value_1KTD))
     mask = causal_lower_right(query_1HQD.shape[2], key_1KTD.shape[2])

@@ -9,7 +9,7 @@ import torch
 from peft.tuners.lora import LoraLayer
 from torch import Tensor
 
-from hamo.rollout.products import BLOCK, product
+from hamo.rollout.products import BLOCK, fuses_shared_keys, product
 
 ADAPTER = "default"  # PEFT's name for a model's only one
 LEVELS = 2**16  # of the random number that decides on an input's dropout
@@ -31,7 +31,7 @@ def kept_bytes(model: Any) -> tuple[int, int]:
     queries, keys = width * config.num_attention_heads, width * config.num_key_value_heads
     adapters = (each + 1) * (5 * hidden + queries + inner)  # their inputs after dropout, and its masks
     norms = 4 * (2 * hidden + queries + keys)
-    attention = 2 * each * (queries + (keys if on_cpu or each == 2 else queries))
+    attention = 2 * each * (queries + (keys if on_cpu or fuses_shared_keys(model.dtype) else queries))
     per_pair = each * config.num_attention_heads * on_cpu  # a GPU's kernel keeps no scores
     return adapters + norms + attention + each * 3 * inner + per_pair * BLOCK // 2, per_pair
 
