@@ -12,7 +12,8 @@ from hamo.analysis.answer import answer_study
 from hamo.analysis.archive import Archive
 from hamo.analysis.episodes import EPISODE
 from hamo.analysis.gathered import Gathered
-from hamo.analysis.outputs import CONTRAST, _metric_rows, _score_rows, _summary
+from hamo.analysis.outputs import CONTRAST, _metric_rows, _score_rows
+from hamo.analysis.summary import summarise
 from hamo.api.results import IncompleteStudy, Results
 from hamo.core.errors import InputError, outage
 from hamo.sweep.folders import study_folder
@@ -28,7 +29,7 @@ def read_results(sweep: str, overrides: Sequence[str], out: str, partial: bool) 
         answer = answer_study(study)
     except OSError as error:
         raise outage(error, error.filename) from None
-    summary = json.loads(json.dumps(_summary(answer)))
+    summary = json.loads(json.dumps(summarise(answer)))
     contrasts = [CONTRAST, *([row[column] for column in CONTRAST] for row in summary["contrasts"])]
     results = Results(
         name=study.study.name,

@@ -45,9 +45,9 @@ def pages(tmp_path_factory, qwen):
     (folder / model.name).symlink_to(model)
 
     async def cells():
-        before = state()
+        before, children = state(), set(psutil.Process().children())
         exec("\n".join(blocks("api.md", "python")), names)
-        assert state() == before and not psutil.Process().children()
+        assert state() == before and set(psutil.Process().children()) <= children
 
     with chdir(folder), redirect_stdout(printed := io.StringIO()), redirect_stderr(printed):
         asyncio.run(cells())

@@ -25,6 +25,8 @@ ARMS = """
       joint: {method: joint}
       grpo: {method: grpo, grpo.updates: 1, grpo.tasks: 2, grpo.group: 4, grpo.reward: score}
       hcl: {method: hcl, hcl.episodes: 1, hcl.validation: 1, hcl.rewrites: 1}
+      evo: {method: evoharness, evoharness.variant: sft, evoharness.tasks: 2}
+      memo: {method: memoharness, memoharness.rounds: 1, memoharness.cases: 2}
       base: {method: base}
 """
 
@@ -113,11 +115,13 @@ def test_the_card_has_the_scores_and_names_no_path_and_keeps_names_as_text(study
     assert json.loads(files["adapter_config.json"])["base_model_name_or_path"] == f"./{Path(qwen.checkpoint.path).name}"
 
 
-def test_a_rival_gives_its_harness_and_no_agent(study):
-    files = contents(folder := export(study, "--arm", "hcl"))
-    assert files.keys() == {"README.md", "agent.json", "harness.json"} and json.loads(files["harness.json"])
+@pytest.mark.parametrize("arm", ["hcl", "evo", "memo"])
+def test_a_rival_gives_its_harness_and_any_adapter_but_no_agent(study, arm):
+    files = contents(folder := export(study, "--arm", arm))
+    assert "example.py" not in files and json.loads(files["harness.json"])
+    assert ("adapter_model.safetensors" in files) == (arm == "evo")
     assert b"do not make the evaluated agent" in files["README.md"]
-    with pytest.raises(hamo.InputError, match="Only `hamo run` plays hcl"):
+    with pytest.raises(hamo.InputError, match="Only `hamo run` plays"):
         hamo.Agent(folder)
 
 
