@@ -5,11 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from hamo.analysis.attribution import Attribution, attributions
 from hamo.analysis.changes import changes
 from hamo.analysis.contrasts import Contrast, Ruling, against_reference, judge
 from hamo.analysis.gathered import Gathered
+from hamo.analysis.positions import Effect, effects
 from hamo.analysis.published import Comparison, compare
 from hamo.analysis.remarks import study_remarks
+from hamo.analysis.retrievals import Retrieval, retrievals
 from hamo.analysis.scores import ArmScores, Scores
 from hamo.analysis.statistics import Estimate, Floats
 from hamo.analysis.variance import Component, decompose, on_new_tasks, order_effect
@@ -34,6 +37,11 @@ class Orders:
     arms: Sequence[ArmScores]
     final: Floats
     p: float | None
+    effects: Sequence[Effect]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(arm.name for arm in self.arms)
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,8 @@ class Answer:
     changes: Sequence[str] = ()
     published: Sequence[Comparison] = ()
     new_tasks: dict[tuple[str, str], tuple[Estimate, str]] = field(default_factory=dict)
+    attributions: Sequence[Attribution] = ()
+    retrievals: Sequence[Retrieval] = ()
 
 
 def answer_scores(name: str, scores: Scores, margin: float, remarks: Sequence[str]) -> Answer:
@@ -59,9 +69,9 @@ def answer_scores(name: str, scores: Scores, margin: float, remarks: Sequence[st
     for arms in scores.along("order"):
         final = np.array([arm.metrics["final"] for arm in arms]).T
         final = final[~np.isnan(final).any(axis=1)]
-        orders.append(Orders(arms, final, order_effect(final)))
+        orders.append(Orders(arms, final, order_effect(final), effects(arms)))
     variance = [
-        Decomposition(tuple(arm.name for arm in group.arms), "final", len(group.final), components)
+        Decomposition(group.names, "final", len(group.final), components)
         for group in orders
         if len(group.final) > 1 and (components := decompose(group.final[:, :, None, None]))
     ]
@@ -90,11 +100,13 @@ def answer_study(gathered: Gathered) -> Answer:
         changes=list(changes(first, study)),
         published=list(compare(gathered.arms, scores)) if study.paper else [],
         new_tasks=dict(_new_tasks(gathered)),
+        attributions=list(attributions(gathered, scores)),
+        retrievals=list(retrievals(gathered)),
     )
 
 
 def _decompositions(gathered: Gathered, answer: Answer) -> Iterator[Decomposition]:
-    groups = [tuple(arm.name for arm in group.arms) for group in answer.orders if len(group.final) > 1]
+    groups = [group.names for group in answer.orders if len(group.final) > 1]
     grouped = {name for group in groups for name in group}
     groups += [(name,) for name in gathered.arms if name not in grouped]
     for arms in sorted(groups, key=lambda arms: answer.scores.reference not in arms):

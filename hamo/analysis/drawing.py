@@ -45,10 +45,10 @@ def legend(figure: Figure, labels: Sequence[str], **line: Any) -> None:
     figure.legend(handles, [brief(label) for label in labels], loc="outside upper center", ncols=columns)
 
 
-def lined(count: int, labels: Sequence[str]) -> tuple[Figure, list[Any]]:
+def lined(count: int, labels: Sequence[str], **sharing: Any) -> tuple[Figure, list[Any]]:
     """Panels side by side, in as many rows as they need, with a line for each label."""
     tall = any(len(label) > 40 for label in labels)
-    figure, axes = panels(count, ABREAST, 0.7 + len(labels) * (0.34 if tall else 0.24))
+    figure, axes = panels(count, ABREAST, 0.7 + len(labels) * (0.34 if tall else 0.24), **sharing)
     for panel in axes:
         panel.set(ylim=(len(labels) - 0.5, -0.5), yticks=[])
     for first in axes[::ABREAST]:

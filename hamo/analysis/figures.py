@@ -13,23 +13,17 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from hamo.analysis.answer import Answer
-from hamo.analysis.claims import NATS, POINTS, unit_of
+from hamo.analysis.answer import Answer, Orders
 from hamo.analysis.drawing import ABREAST, COLOURS, MOST_ARMS, MOST_PANELS, brief, legend, lined, panels, style
+from hamo.analysis.effect_figures import effect_figures
 from hamo.analysis.scores import ArmScores
 from hamo.analysis.statistics import Estimate, Floats
 from hamo.analysis.study_figures import study_figures
 from hamo.analysis.wording import group_name
 
 HEAT, DARK = "cividis", 55  # below that score, text on it is white
-TELLING: Sequence[str] = (
-    "final",
-    "learning",
-    "forgetting",
-    "average",
-    "loss",
-    "loss_rise",
-)  # metrics for the forest plot
+NAMED_ORDERS = 24  # more are drawn by rank
+WHOLE = ("orders", "positions", "attribution", "loss_attribution")  # these are not cut to the first arms
 STYLE: Any = {
     "text.parse_math": False,  # an arm's name stays text
     "font.size": 9,
@@ -62,7 +56,7 @@ def plots(answer: Answer) -> dict[str, Plot]:
                 figure.savefig(buffer := io.BytesIO(), format=kind, metadata=options)
                 figure.set_layout_engine(None)  # laid out once
                 files[kind] = buffer.getvalue()
-            found[name] = Plot(name, caption + cut, files)
+            found[name] = Plot(name, caption + cut * (name not in WHOLE), files)
     return found
 
 
@@ -74,12 +68,12 @@ def _figures(answer: Answer, arms: Sequence[ArmScores]) -> Iterator[tuple[str, s
     if losses := {arm: arm.loss for arm in arms if arm.loss is not None}:
         yield "loss", f"Lower is better. {lines}", _curves(losses, "held-out loss, nats per token")
     yield "matrix", f"Mean scores. A dot marks a domain that has not been taught yet.{cut}", _matrix(arms)
-    for name, unit in (("contrasts", POINTS), ("loss_contrasts", NATS)):
-        if present := {c.metric for c in answer.contrasts if c.difference.n and unit_of(c.metric) == unit}:
-            caption = "Each arm less the reference, with 95% intervals. Filled marks pass Holm's correction."
-            yield name, caption, _forest(answer, arms, ([m for m in TELLING if m in present] or sorted(present))[:3])
+    yield from effect_figures(answer, [arm.name for arm in arms])
     seeds = "Final scores. Dots are seeds; bars are 95% intervals."
-    if groups := [("order", group.arms) for group in answer.orders]:
+    if any(len(group.arms) > NAMED_ORDERS for group in answer.orders):
+        caption = "Final scores. Dots are seeds, and the line their mean. Noise alone would give it a slope."
+        yield "orders", caption, _ranked(answer.orders[:MOST_PANELS])
+    elif groups := [("order", group.arms) for group in answer.orders]:
         yield "orders", seeds, _along(groups)
     settings = [
         name for name in dict.fromkeys(key for arm in arms for key in arm.varied) if name not in ("order", "method")
@@ -150,18 +144,14 @@ def _matrix(arms: Sequence[ArmScores]) -> Figure:
     return figure
 
 
-def _forest(answer: Answer, arms: Sequence[ArmScores], metrics: Sequence[str]) -> Figure:
-    names = [arm.name for arm in arms if arm.name != answer.scores.reference]
-    figure, axes = lined(len(metrics), names)
-    for panel, metric in zip(axes, metrics, strict=True):
-        panel.axvline(0, c="grey", lw=0.8)
-        panel.set(title=brief(metric))
-        for c in answer.contrasts:
-            if c.metric == metric and c.arm in names and c.difference.mean is not None:
-                row = names.index(c.arm)
-                panel.plot(c.difference.interval or [np.nan] * 2, [row, row], c=COLOURS[0])
-                panel.plot(c.difference.mean, row, "o", c=COLOURS[0], mfc=COLOURS[0] if c.settled else "white")
-    figure.supxlabel(f"{unit_of(metrics[0]).name} against {brief(answer.scores.reference, 80)}", size=9)
+def _ranked(groups: Sequence[Orders]) -> Figure:
+    figure, axes = panels(len(groups), 1, 2.6)
+    for panel, group in zip(axes, groups, strict=True):
+        finals = np.array([arm.metrics["final"] for arm in group.arms]).T
+        ranking, ranks = np.argsort(means := _means(finals)), np.arange(len(group.arms)) + 1
+        panel.plot(np.tile(ranks, len(finals)), finals[:, ranking].ravel(), ".", c=COLOURS[1], ms=2)
+        panel.plot(ranks, means[ranking], c=COLOURS[0])
+        panel.set(title=brief(group_name(group.names)), xlabel="orders, from the lowest mean", ylabel="final")
     return figure
 
 

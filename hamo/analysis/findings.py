@@ -5,15 +5,19 @@ from itertools import islice
 
 from hamo.analysis import wording as say
 from hamo.analysis.answer import Answer
+from hamo.analysis.attribution import CONTROLS
 from hamo.analysis.claims import NATS, unit_of
 from hamo.analysis.contrasts import Contrast, Ruling, inside
 from hamo.analysis.gathered import Gathered
 from hamo.analysis.harnesses import replies
+from hamo.analysis.positions import OUTCOMES, Effect
 from hamo.analysis.published import FAR
-from hamo.analysis.statistics import ALPHA, MOST_SEEDS, Estimate
+from hamo.analysis.scores import ArmScores
+from hamo.analysis.statistics import ALPHA, MOST_SEEDS, Estimate, holm
 
 MOST = 4  # sentences of one kind
 WASTED = 0.25  # the share of `base`'s turns, or of a role's replies, above which its prompt or model is in doubt
+WHERE = {"position": "at position", "predecessor": "after"}
 
 
 def findings(answer: Answer) -> list[str]:
@@ -22,6 +26,8 @@ def findings(answer: Answer) -> list[str]:
         *(_claims(answer) if answer.rulings else _contrasts(answer)),
         *_reference(answer),
         *_loss(answer),
+        *_attribution(answer),
+        *_orders(answer),
         *_wasted(answer.study),
         *islice(_unusable(answer.study), MOST),
     ]
@@ -35,7 +41,7 @@ def _cautions(answer: Answer) -> Iterator[str]:
             f"Incomplete: {unfinished} of {say.counted(len(records), 'trial')} did not finish. "
             "Missing scores are left out, which can flatter an arm that fails often."
         )
-    if len(counts := {Estimate.of(arm.metrics["final"]).n for arm in answer.scores.arms.values()}) > 1:
+    if len(counts := {arm.final.n for arm in answer.scores.arms.values()}) > 1:
         yield (
             f"Arms have from {min(counts)} to {max(counts)} seeds with a final score. A difference uses the seeds that "
             "both arms have, so it need not equal the gap between their means."
@@ -119,35 +125,66 @@ def _difference(contrast: Contrast) -> str:
     return text
 
 
-def _loss(answer: Answer) -> Iterator[str]:
-    """Of the reference, or else the first arm that has one."""
-    for arm in (answer.scores.arms[answer.scores.reference], *answer.scores.arms.values()):
-        if arm.loss is not None and (final := Estimate.of(arm.metrics["loss"])).n:
-            start = Estimate.of(arm.loss[arm.metrics["loss"] >= 0, 0].mean(axis=1))
-            text = f"{arm.name}'s held-out loss ends at {say.estimated(final, len(arm.loss), unit=NATS)} nats per token"
-            text += f", from {say.number(start.mean, unit=NATS)} untrained." if start.n == final.n else "."
-            if (rise := Estimate.of(arm.metrics.get("loss_rise", ()))).n:
-                change = say.estimated(rise, signed=True, unit=NATS)
-                text += f" On earlier domains it moves by {change} after they are taught, where a rise is forgetting."
-            yield text
-            return
+def _course(arm: ArmScores, metric: str) -> str:
+    """Where `final` or `loss` ends, and where the same seeds began."""
+    values, unit = arm.metrics[metric], unit_of(metric)
+    end, start = Estimate.of(values), Estimate.of(arm.measures[metric][values >= 0, 0].mean(axis=1))
+    text = f"ends at {say.estimated(end, len(values), unit=unit)}" + " nats per token" * (unit == NATS)
+    known = start.n == end.n and len(arm.stages) > 1
+    return text + (f", from {say.number(start.mean, unit=unit)} untrained." if known else ".")
 
 
 def _reference(answer: Answer) -> Iterator[str]:
-    arm = answer.scores.arms[answer.scores.reference]
-    if (final := Estimate.of(arm.metrics["final"])).n:
-        start, transfer = (
-            Estimate.of(arm.matrix[arm.metrics["final"] >= 0, 0].mean(axis=1)),
-            Estimate.of(arm.metrics.get("backward_transfer", ())),
-        )
-        text = f"{arm.name} ends at {say.estimated(final, len(arm.matrix))}"
-        text += f", from {say.number(start.mean)} untrained." if start.n == final.n and len(arm.stages) > 1 else "."
-        if transfer.n:
+    if (arm := answer.scores.arms[answer.scores.reference]).final.n:
+        text = f"{arm.name} {_course(arm, 'final')}"
+        if (transfer := Estimate.of(arm.metrics.get("backward_transfer", ()))).n:
             text += f" Its earlier domains move by {say.estimated(transfer, signed=True)} after they are taught."
         yield text
+
+
+def _loss(answer: Answer) -> Iterator[str]:
+    """Of the reference, or else the first arm that has one."""
+    arms = answer.scores.arms[answer.scores.reference], *answer.scores.arms.values()
+    for arm in islice((arm for arm in arms if Estimate.of(arm.metrics.get("loss", ())).n), 1):
+        text = f"{arm.name}'s held-out loss {_course(arm, 'loss')}"
+        if (rise := Estimate.of(arm.metrics.get("loss_rise", ()))).n:
+            change = say.estimated(rise, signed=True, unit=NATS)
+            text += f" On earlier domains it moves by {change} after they are taught, where a rise is forgetting."
+        yield text
+
+
+def _attribution(answer: Answer) -> Iterator[str]:
+    first = answer.attributions[0].arm if answer.attributions else None
+    for each in (each for each in answer.attributions if each.arm == first and ":" not in each.metric):
+        unit = unit_of(each.metric)
+        said = {part: say.estimated(estimate, signed=True, unit=unit) for part, estimate in each.parts.items()}
+        text = (
+            f"Of {each.arm}'s {'change in loss' if unit == NATS else 'gain'} (exploratory), {said['gain']} {unit.name}"
+        )
+        text += f", the weights alone give {said['weights']}"
+        if "memory" in said:
+            text += f", the memory alone {said['memory']}, and their interaction {said['interaction']}"
+        cards = [f"{card} {said[card]}" for card in ("retrieved card", *CONTROLS) if card in said]
+        yield f"{text}." + f" Added to the weights: {'; '.join(cards)}." * (len(cards) > 1)
+
+
+def _orders(answer: Answer) -> Iterator[str]:
     for group in [group for group in answer.orders if group.p is not None][:1]:
         means, matters = group.final.mean(axis=0), (group.p or 0) < ALPHA
         yield (
             f"Order {'matters' if matters else 'is not shown to matter'} (exploratory): {len(means)} orders of "
             f"{group.arms[0].name} end between {means.min():.1f} and {means.max():.1f}, {say.p_value(group.p)}."
         )
+    for group in [group for group in answer.orders if any(effect.p is not None for effect in group.effects)][:1]:
+        corrected = zip(group.effects, holm([effect.p for effect in group.effects]), strict=True)
+        shown = [_effect(effect, p) for effect, p in corrected if p is not None and p < ALPHA]
+        tested = " or ".join(dict.fromkeys(effect.factor for effect in group.effects if effect.p is not None))
+        text = "; ".join(shown) or f"no effect of a stage's {tested} is shown"
+        yield f"In the orders of {group.arms[0].name} (exploratory), {text}."
+
+
+def _effect(effect: Effect, p: float) -> str:
+    low, *_, high = sorted(effect.levels, key=lambda level: effect.levels[level].mean or 0)
+    gap, where = (effect.levels[high].mean or 0) - (effect.levels[low].mean or 0), WHERE[effect.factor]
+    size = f"{say.number(gap)} points higher {where} {high} than {where} {low}"
+    return f"a domain's {OUTCOMES[effect.outcome]} is {size} (Holm {say.p_value(p)})"

@@ -39,6 +39,7 @@ class Plays:
     kinds: tuple[str, ...]
     scores: Floats
     endings: NDArray[np.int32]
+    cards: NDArray[np.int32]  # how many each episode was shown, in one row
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,11 @@ class Gathered:
     def complete(self) -> bool:
         return all(trial.complete for trial in self.records)
 
+    @cached_property
+    def with_cards(self) -> set[str]:
+        """The arms in which any test was shown a card."""
+        return {place.arm for place, plays in self.plays.items() if plays.cards.any()}
+
     def conduct(self, arm: str, from_stage: int = 0) -> Counter[str]:
         counts: Counter[str] = Counter()
         for evaluation in (e for trial in self.trials[arm] for e in trial.evaluations if e.stage >= from_stage):
@@ -148,8 +154,9 @@ class Gathered:
     def _read_plays(self, file: TrialFile) -> None:
         if not (trial := file.record).evaluations:
             return
-        table = file.episodes(trial.evaluations, ["task", "task_type", "score", "ending"])
+        table = file.episodes(trial.evaluations, ["task", "task_type", "score", "ending", "cards"])
         scores, endings = table["score"].to_numpy(), pc.index_in(table["ending"], pa.array(ENDINGS)).to_numpy()
+        cards = pc.list_value_length(table["cards"]).to_numpy()
         lists: dict[str, list[tuple[str, ...]]] = {}
         start = 0
         for e in trial.evaluations:
@@ -157,7 +164,7 @@ class Gathered:
                 columns = (tuple(table[name].slice(start, e.tasks).to_pylist()) for name in ("task", "task_type"))
                 lists[e.domain] = [self._lists.setdefault(column, column) for column in columns]
             rows, (tasks, kinds) = slice(start, start := start + e.tasks * e.repeats), lists[e.domain]
-            arrays = scores[rows].reshape(e.repeats, -1), endings[rows].reshape(e.repeats, -1)
+            arrays = scores[rows].reshape(e.repeats, -1), endings[rows].reshape(e.repeats, -1), cards[rows]
             self.plays[Place(trial.arm, trial.seed, e.stage, e.domain)] = Plays(e, tasks, kinds, *arrays)
 
 

@@ -76,10 +76,11 @@ def histories(study: Gathered) -> dict[str, dict[int, list[Chapter] | None]]:
 
 def _chapters(arm: ArmRecord, trial: TrialRecord) -> Iterator[Chapter]:
     before: dict[str, str] = {}
+    made = list(decisions(trial))
     for stage, taught in enumerate(arm.taught, 1):
-        if (parts := (notes := trial.notes.get(stage, {})).get("harness")) is not None:
+        if (parts := trial.notes.get(stage, {}).get("harness")) is not None:
             changed = {part: text or "(empty)" for part, text in parts.items() if before.get(part) != text}
             changed |= {part: "(removed)" for part in before if part not in parts}
             unchanged = [part for part in parts if part not in changed]
-            yield Chapter(f"{stage}, {taught}", changed, unchanged, [Decision(**d) for d in notes.get("decisions", ())])
+            yield Chapter(f"{stage}, {taught}", changed, unchanged, [d for at, d in made if at == stage])
             before = parts

@@ -7,22 +7,17 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
 
 from hamo.analysis.answer import Answer
-from hamo.analysis.contrasts import Contrast
 from hamo.analysis.episodes import EPISODE
 from hamo.analysis.figures import Plot, plots
-from hamo.analysis.findings import findings
 from hamo.analysis.gathered import Gathered
 from hamo.analysis.harnesses import decisions
 from hamo.analysis.page import render
-from hamo.analysis.scores import ArmScores
-from hamo.analysis.statistics import Estimate, Floats
+from hamo.analysis.summary import contrast_record, summarise
 from hamo.analysis.table import Table
 from hamo.analysis.tables import tables
 from hamo.core.errors import InputError
@@ -35,9 +30,9 @@ LEDGER = ".hamo-outputs"  # the files that hamo wrote into the folder, which alo
 
 def write_outputs(answer: Answer, folder: Place) -> tuple[Mapping[str, Table], Mapping[str, Plot]]:
     ours = set(ledger.read_bytes().decode().split()) if (ledger := folder / LEDGER).exists() else set()
-    contrasts = [CONTRAST, *([row[key] for key in CONTRAST] for row in map(_contrast, answer.contrasts))]
+    contrasts = [CONTRAST, *([row[key] for key in CONTRAST] for row in map(contrast_record, answer.contrasts))]
     numbers = {"contrasts.csv": _sheet(contrasts), "metrics.csv": _sheet(_metric_rows(answer))}
-    numbers["summary.json"] = json.dumps(_summary(answer), indent=1)
+    numbers["summary.json"] = json.dumps(summarise(answer), indent=1)
     with ThreadPoolExecutor(1) as beside:
         episodes = None
         if study := answer.study:  # its numbers come first, so that they are there whatever becomes of the figures
@@ -115,78 +110,3 @@ def _write_episodes(study: Gathered, file: Place) -> None:
             if trial.evaluations:
                 writer.write_table(study.archive.open(study.arms[trial.arm], trial.seed).episodes(trial.evaluations))
         writer.add_key_value_metadata({"trials": stamp})
-
-
-def _estimate(estimate: Estimate) -> dict[str, Any]:
-    return {"n": estimate.n, "mean": estimate.mean, **estimate.bounds}
-
-
-def _contrast(contrast: Contrast) -> dict[str, Any]:
-    difference = contrast.difference
-    numbers = {"n": difference.n, "difference": difference.mean, **difference.bounds}
-    power = {"deviation": difference.deviation, "detectable": difference.detectable(contrast.family)}
-    return vars(contrast) | {"paired": difference.paired} | numbers | power
-
-
-def _by_stage(arm: ArmScores, values: Floats) -> list[dict[str, Any]]:
-    return [
-        {"domain": domain, "stage": stage, **_estimate(estimate)}
-        for domain, curves in sorted(zip(arm.domains, values.T, strict=True), key=lambda pair: pair[0])
-        for stage, estimate in zip(arm.stages, map(Estimate.of, curves), strict=True)
-        if estimate.n
-    ]
-
-
-def _summary(answer: Answer) -> dict[str, Any]:
-    scores, study = answer.scores, answer.study
-    summary: dict[str, Any] = {"name": answer.name, "reference": scores.reference, "seeds": scores.seeds}
-    arms: dict[str, dict[str, Any]] = {
-        name: {
-            "scores": _by_stage(arm, arm.matrix),
-            **({} if arm.loss is None else {"loss": _by_stage(arm, arm.loss)}),
-            "metrics": {metric: _estimate(Estimate.of(values)) for metric, values in arm.metrics.items()},
-        }
-        for name, arm in scores.arms.items()
-    }
-    summary |= {
-        "findings": findings(answer),
-        "remarks": study.study.remarks if study else answer.remarks,
-        "arms": arms,
-        "contrasts": [_contrast(contrast) for contrast in answer.contrasts],
-        "orders": [{"arms": [arm.name for arm in group.arms], "p": group.p} for group in answer.orders],
-        "variance": [asdict(part) for part in answer.variance],
-    }
-    if not study:
-        return summary
-    for name, arm in arms.items():
-        trials = study.trials[name]
-        arm |= {
-            "settings": study.arms[name].settings,
-            "cost": asdict(study.costs[name]),
-            "ceiling": {domain: score for trial in trials for domain, score in trial.ceilings.items()},
-            "conduct": study.conduct(name),
-            "trajectories": {domain: asdict(report) for trial in trials for domain, report in trial.recordings.items()},
-        }
-    provenance = study.study.provenance
-    return {
-        **summary,
-        "complete": study.complete,
-        **provenance,
-        "costs": {"study": study.total_cost, **provenance["costs"]},
-        "claims": [
-            vars(ruling) | vars(ruling.claim) | {"claim": str(ruling.claim), "contrast": _contrast(ruling.contrast)}
-            for ruling in answer.rulings
-        ],
-        "changes": answer.changes,
-        "published": [vars(comparison) | {"ours": _estimate(comparison.ours)} for comparison in answer.published],
-        "trials": [
-            {
-                "arm": trial.arm,
-                "seed": trial.seed,
-                "complete": trial.complete,
-                "failure": trial.failure and asdict(trial.failure),
-                "stages": {stage: notes for stage, notes in trial.notes.items() if notes},
-            }
-            for trial in study.records
-        ],
-    }

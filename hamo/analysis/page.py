@@ -18,6 +18,7 @@ from hamo.analysis.figures import DARK, HEAT, Plot
 from hamo.analysis.findings import findings
 from hamo.analysis.gathered import Gathered
 from hamo.analysis.harnesses import histories
+from hamo.analysis.positions import OUTCOMES
 from hamo.analysis.scores import ArmScores
 from hamo.analysis.statistics import Estimate
 from hamo.analysis.table import Table
@@ -48,6 +49,9 @@ def render(answer: Answer, tables: Mapping[str, Table], plots: Mapping[str, Plot
         tables=tables,
         plots=plots,
         most_rows=MOST_ROWS,
+        most_arms=MOST_ARMS,
+        outcomes=OUTCOMES,
+        say=say,
         matrices={arm.name: _matrix(arm) for arm in arms if arm.matrix[0].size <= MOST_CELLS},
         metrics={name: meaning for name, meaning in meanings.items() if unit_of(name) == POINTS},
         loss_metrics={name: meaning for name, meaning in meanings.items() if unit_of(name) == NATS},

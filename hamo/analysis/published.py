@@ -22,7 +22,10 @@ PROTOCOL = dict(flatten(asdict(Settings()))) | {
     "webshop.splits": "eto",
     "precision": "bfloat16",
 }
-IMMATERIAL = ("method", "model", "stream", "parts", "order", "engine", "eval.ceiling", "eval.repeats", "cards.model")
+IMMATERIAL = (
+    *("method", "model", "stream", "parts", "order", "engine"),
+    *("eval.ceiling", "eval.repeats", "eval.loss", "cards.model"),
+)
 UNSTATED = (
     "The paper gives single runs, and does not state its prompts, splits, experts or simulator versions. "
     "Derived scores come from a stated score and margin; unconfirmed ones from a summary of the paper."

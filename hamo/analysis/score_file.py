@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice, product
 from pathlib import Path
@@ -77,11 +77,17 @@ def read_scores(path: Path, reference: str | None, settings: Collection[str]) ->
     ]
     if not chosen:
         raise InputError(f"--reference: {path} has no arm {reference!r}. Its arms are {', '.join(islice(arms, 40))}.")
+    orders = {arm.order for arm in arms.values()}
+    permuted = len(orders) > 1 and len({tuple(sorted(order)) for order in orders}) == 1
+    if permuted and "order" not in varied[chosen[0]]:
+        arms = {name: replace(arm, varied={**arm.varied, "order": ",".join(arm.order)}) for name, arm in arms.items()}
     # Two arms with the same columns differ in something that is not listed, and so might any others.
     kinds = {(tuple(arm.varied.values()), arm.matrix.tobytes()) for arm in arms.values()}
     described = "method" in varied[chosen[0]] and len(kinds) == len({values for values, _ in kinds})
-    scores = Scores(arms, seeds, chosen[0], described)
-    return scores, list(_remarks(rows, scores, reference))
+    assumed = not described and permuted and len(orders) == len(arms) > 2
+    scores = Scores(arms, seeds, chosen[0], described or assumed)
+    caution = "Each arm has its own order, so they are taken for orders of one method. A column `method` can say."
+    return scores, [*[caution] * assumed, *_remarks(rows, scores, reference)]
 
 
 def _rows(path: Path) -> Iterator[Row]:
@@ -242,7 +248,7 @@ def _remarks(rows: Sequence[Row], scores: Scores, reference: str | None) -> Iter
     for arm in scores.arms.values():
         if np.isnan(arm.metrics["final"]).all():
             yield f"{arm.name} has no final score: no seed has every domain at stage {arm.stages[-1]}."
-        if len({tuple(map(str.casefold, order[1:])) for order in arm.trained if all(order[1:])}) > 1:
+        if len(arm.orders) > 1:
             yield f"{arm.name}: its seeds differ in order, so its curves mix orders and its seed variance holds theirs."
         if len(arm.domains) > 1 and (strays := {name for seed in range(len(arm.matrix)) for name in arm.strays(seed)}):
             yield f"{arm.name} gets no forgetting or transfer where it trained {min(strays)!r}, which names no domain."

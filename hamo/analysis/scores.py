@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from hamo.analysis.claims import METRICS
-from hamo.analysis.statistics import Floats
+from hamo.analysis.statistics import Estimate, Floats
 
 Seed = int | str
 
@@ -57,6 +57,21 @@ class ArmScores:
     def measures(self) -> dict[str, Floats]:
         """The scores and any losses, each under the metric that is its mean after the last stage."""
         return {"final": self.matrix} | ({} if self.loss is None else {"loss": self.loss})
+
+    @cached_property
+    def final(self) -> Estimate:
+        return Estimate.of(self.metrics["final"])
+
+    @cached_property
+    def orders(self) -> set[tuple[str, ...]]:
+        """Those of the seeds whose stages all have a name. Only a table from elsewhere can have several."""
+        spelled = {tuple(map(str.casefold, own[1:])): tuple(own[1:]) for own in self.trained if all(own[1:])}
+        return set(spelled.values())
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """Empty unless it is known and the same in all seeds."""
+        return min(self.orders) if len(self.orders) == 1 else ()
 
     @property
     def scored_seeds(self) -> int:

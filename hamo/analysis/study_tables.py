@@ -1,12 +1,12 @@
 """The tables that need more of a study than its scores."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from hamo.analysis import wording as say
 from hamo.analysis.answer import Answer
-from hamo.analysis.archive import ArmRecord
+from hamo.analysis.archive import ArmRecord, TrialRecord
 from hamo.analysis.gathered import TOKENS, Gathered, Spent
 from hamo.analysis.harnesses import decisions, replies
 from hamo.analysis.remarks import why_missing
@@ -16,7 +16,7 @@ from hamo.analysis.table import Table
 
 def study_tables(answer: Answer, study: Gathered) -> list[Table]:
     harnesses = [_learned(study), _decisions(study), _replies(study)]
-    return [*harnesses, _tokens(answer, study), _cost(study), _conduct(study), _failures(study)]
+    return [*harnesses, _tokens(answer, study), _cost(study), _conduct(study), _retrieval(answer), _failures(study)]
 
 
 def _learned(study: Gathered) -> Table:
@@ -67,6 +67,8 @@ def _tokens(answer: Answer, study: Gathered) -> Table:
         "steps in full. The last four columns split them by kind. Tests at earlier stages only measure, and are left "
         "out. Prompt tokens that an engine had cached are free, but an endpoint's all count."
     )
+    if any(each.again is not None for each in answer.retrievals):
+        caption += " Under eval.stall, they include the discarded ends of episodes that retrieved again."
     parts = (name.replace("_", " ") for name in Spent._fields)
     return Table("tokens", caption, ["arm", "final", "all tokens", *parts], rows)
 
@@ -111,7 +113,35 @@ def _conduct(study: Gathered) -> Table:
         for name, own in counts.items()
     ]
     caption = "From stage 1. Actions and replies are shares of turns; the rest, of episodes."
-    return Table("conduct", caption, ["arm", "episodes", *CONDUCT], rows)
+    outlines = [_outlines(study.trials[name]) for name in counts]
+    if not any(cut for cut, _ in outlines):
+        return Table("conduct", caption, ["arm", "episodes", *CONDUCT], rows)
+    rows = [[*row, say.percent(*own)] for row, own in zip(rows, outlines, strict=True)]
+    caption += " Outlines are a share of the cards written."
+    return Table("conduct", caption, ["arm", "episodes", *CONDUCT, "cut-off outlines"], rows)
+
+
+def _outlines(trials: Sequence[TrialRecord]) -> tuple[int, int]:
+    """How many were cut off, and how many were written."""
+    noted = [notes for trial in trials for notes in trial.notes.values() if "outlines_cut_off" in notes]
+    return sum(notes["outlines_cut_off"] for notes in noted), replies(trials).get("distiller", Counter())["asked"]
+
+
+def _retrieval(answer: Answer) -> Table:
+    rows = [
+        [
+            *(each.arm, each.domain, f"{each.episodes:,}", say.percent(each.no_card, each.episodes)),
+            say.ABSENT if each.again is None else say.percent(each.again, each.episodes),
+            ", ".join(f"{value:.2f}" for value in each.similarity) if each.similarity else say.ABSENT,
+        ]
+        for each in answer.retrievals
+    ]
+    caption = (
+        "Test episodes from stage 1 that got no card (retrieval.threshold), or retrieved again (eval.stall). The "
+        "similarity is that of a task's nearest card after the last stage: the least, the quartiles and the most."
+    )
+    header = ["arm", "domain", "episodes", "no card", "retrieved again", "similarity"]
+    return Table("retrieval", caption, header, rows, labels=2)
 
 
 def _failures(study: Gathered) -> Table:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from hamo.analysis import wording as say
 from hamo.analysis.answer import Answer
 from hamo.analysis.claims import LOSS_MARGIN, NATS, POINTS, unit_of
+from hamo.analysis.positions import OUTCOMES
 from hamo.analysis.published import UNSTATED
 from hamo.analysis.statistics import NOISE, Estimate
 from hamo.analysis.study_tables import study_tables
@@ -13,14 +14,14 @@ from hamo.analysis.table import Table
 
 def tables(answer: Answer) -> dict[str, Table]:
     found = [_main(answer), _metrics(answer), _final_loss(answer), _loss(answer), _claims(answer), _contrasts(answer)]
-    found += [_variance(answer), _new_tasks(answer), _published(answer)]
+    found += [_attribution(answer), _positions(answer), _variance(answer), _new_tasks(answer), _published(answer)]
     found += study_tables(answer, answer.study) if answer.study else []
     return {table.name: table for table in found if table.rows}
 
 
 def _estimates(answer: Answer, metrics: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
     for name, arm in answer.scores.arms.items():
-        seeds, values = Estimate.of(arm.metrics["final"]).n, {m: answer.scores.values(name, m) for m in metrics}
+        seeds, values = arm.final.n, {m: answer.scores.values(name, m) for m in metrics}
         estimates = {metric: Estimate.of(() if each is None else each) for metric, each in values.items()}
         yield name, [say.estimated(each, seeds, unit=unit_of(metric)) for metric, each in estimates.items()]
 
@@ -31,7 +32,7 @@ def _main(answer: Answer) -> Table:
     gaps = {contrast.arm: contrast for contrast in answer.contrasts if contrast.metric == "final"}
     rows = []
     for arm, cells in _estimates(answer, finals):
-        n, planned = Estimate.of(scores.arms[arm].metrics["final"]).n, len(scores.seeds)
+        n, planned = scores.arms[arm].final.n, len(scores.seeds)
         versus = ["reference" if arm == scores.reference else say.ABSENT, ""]
         if gap := gaps.get(arm):
             versus = [say.estimated(gap.difference, n, signed=True), say.probability(gap.p_holm)]
@@ -50,7 +51,7 @@ def _metrics(answer: Answer) -> Table:
     metrics = [name for name in answer.scores.metrics if not name.startswith("final") and unit_of(name) == POINTS]
     rows = []
     for arm, cells in _estimates(answer, metrics):
-        final = Estimate.of(answer.scores.arms[arm].metrics["final"])
+        final = answer.scores.arms[arm].final
         deviation = f"{say.number(final.deviation)} {say.span(final.deviation_interval)}" if final.error else say.ABSENT
         rows.append([arm, *cells, deviation])
     caption = "Computed for each seed, then averaged, with 95% intervals."
@@ -128,6 +129,39 @@ def _new_tasks(answer: Answer) -> Table:
     ]
     caption = "Final scores less the reference's, with intervals that treat the test tasks as a sample, like the seeds."
     return Table("new_tasks", caption, ["arm", "domain", "holds for new", "difference", "95% interval"], rows, labels=3)
+
+
+def _attribution(answer: Answer) -> Table:
+    cells: dict[tuple[str, str, str], dict[str, str]] = {}
+    for each in answer.attributions:
+        (measure, _, domain), unit = each.metric.partition(":"), unit_of(each.metric)
+        for part, estimate in each.parts.items():
+            row = cells.setdefault((each.arm, "loss, nats" if measure == "loss" else "score", part), {})
+            row[domain] = say.estimated(estimate, len(answer.scores.seeds), signed=True, unit=unit)
+    domains = list(dict.fromkeys(domain for row in cells.values() for domain in row))
+    rows = [[*labels, *(row.get(domain, say.ABSENT) for domain in domains)] for labels, row in cells.items()]
+    caption = (
+        "The gain from stage 0 to the end, paired by seed, with exploratory 95% intervals. Weights is the gain without "
+        "cards, and memory the gain without the adapter. With their interaction they add up to the gain. A card's row "
+        "is what that card adds to the weights."
+    )
+    return Table("attribution", caption, ["arm", "in", "part", *(domain or "mean" for domain in domains)], rows, 3)
+
+
+def _positions(answer: Answer) -> Table:
+    cells: dict[tuple[str, str, str], dict[str, str]] = {}
+    for group in answer.orders:
+        for effect in sorted(group.effects, key=lambda effect: effect.factor):
+            for level, estimate in effect.levels.items():
+                row = cells.setdefault((say.group_name(group.names), effect.factor, level), {})
+                row[effect.outcome] = say.estimated(estimate, len(answer.scores.seeds), signed=True)
+    outcomes = [outcome for outcome in OUTCOMES if any(outcome in row for row in cells.values())]
+    rows = [[*labels, *(row.get(outcome, say.ABSENT) for outcome in outcomes)] for labels, row in cells.items()]
+    caption = (
+        "Points by which a taught domain does better than at the mean position, or after the mean predecessor. Each "
+        "is adjusted for the other and for the stage. The 95% intervals are over seeds, uncorrected, for these orders."
+    )
+    return Table("positions", caption, ["arm", "effect of", "level", *(OUTCOMES[name] for name in outcomes)], rows, 3)
 
 
 def _variance(answer: Answer) -> Table:
