@@ -85,7 +85,8 @@ def _environment() -> dict[str, str]:
     """The child imports the caller's hamo, and joins the caller's Ray."""
     variables = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_TELEMETRY": "1", **os.environ}
     variables["PYTHONIOENCODING"] = "utf-8:backslashreplace"
-    variables.pop("MPLBACKEND", None)  # a notebook's
+    for name in ("MPLBACKEND", "FORCE_COLOR"):  # a notebook sets both, but cannot redraw a progress line
+        variables.pop(name, None)
     if (home := str(Path(__file__).parents[2])) != sysconfig.get_path("purelib"):
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [home, variables.get("PYTHONPATH")]))
     if (ray := sys.modules.get("ray")) and ray.is_initialized():
