@@ -49,8 +49,8 @@ class ArmScores:
         if len(self.stages) > 2:
             metrics["average"] = self.matrix[:, 1:].mean(axis=(1, 2))
         for seed in range(len(self.matrix)) if len(self.domains) > 1 else ():
-            for name, values in self._transfer(seed).items():
-                metrics.setdefault(name, np.full(len(self.matrix), np.nan))[seed] = np.mean(values)
+            for name, terms in self._transfer(seed).items():
+                metrics.setdefault(name, np.full(len(self.matrix), np.nan))[seed] = np.mean(terms)
         return metrics
 
     @property

@@ -91,7 +91,7 @@ async def _prefer(
         [trained] = await steps.runner.run([step])
     if trained is None:
         return adapter, {"pairs": 0, "shortened": 0, "skipped": len(comparisons), "tokens": 0, "losses": ()}
-    return Adapter(trained.digest, str(steps.runner.store.folder(trained.digest))), {
+    return steps.adapter(trained.digest), {
         "pairs": len(comparisons) - trained.skipped,
         "shortened": trained.shortened,
         "skipped": trained.skipped,

@@ -74,7 +74,7 @@ async def reinforce(steps: Steps, stage: Stage, adapter: Adapter | None, coach: 
     adapter = await policy.keep()
     notes["adapter"] = adapter and adapter.digest
     if not policy.working:
-        steps.notes.setdefault("remarks", []).append(ALL_TIED)
+        steps.journal.remark(ALL_TIED)
     return adapter
 
 
@@ -176,7 +176,7 @@ class _Policy:
         return self._stored(kept.digest)
 
     def _stored(self, digest: str) -> Adapter:
-        return Adapter(digest, str(self.steps.runner.store.folder(digest)))
+        return self.steps.adapter(digest)
 
     async def _run[T](self, wanted: Sequence[Step[T]]) -> list[T]:
         """If the working adapter is lost, so are the updates that led to it, and the trial's next walk redoes them."""

@@ -95,20 +95,12 @@ class RayCompute:
         return await self._simulate("experts", environment, lambda actor: actor.reenact.remote(task, recording))
 
     async def generate(self, served: Served, request: Request) -> Completion:
-        async def attempt() -> Completion:
-            async with self.scheduler.lease(self._engines(served), urgent=True) as engine:
-                return await answer(engine.handle.generate.remote(request))
-
-        completion = await self._retry("replies", attempt)
+        completion: Completion = await self._ask("replies", served, lambda actor: actor.generate.remote(request))
         self._count(Usage().plus(request, completion))
         return completion
 
     async def score(self, served: Served, segment: Segment, adapter: Adapter | None) -> list[float]:
-        async def attempt() -> list[float]:
-            async with self.scheduler.lease(self._engines(served), urgent=False) as engine:
-                return await answer(engine.handle.score.remote(segment, adapter))
-
-        logprobs = await self._retry("losses", attempt)
+        logprobs: list[float] = await self._ask("losses", served, lambda a: a.score.remote(segment, adapter), False)
         self._count(Usage(len(segment.tokens)))
         return logprobs
 
@@ -164,11 +156,14 @@ class RayCompute:
         return episode
 
     async def agreement(self, served: Served, digest: str) -> Agreement:
-        async def attempt() -> Agreement:
-            async with self.scheduler.lease(self._engines(served), urgent=True) as engine:
-                return await answer(engine.handle.agreement.remote(digest))
+        return await self._ask("probes", served, lambda actor: actor.agreement.remote(digest))
 
-        return await self._retry("probes", attempt)
+    async def _ask[T](self, work: str, served: Served, call: Callable[[Any], Awaitable[T]], urgent: bool = True) -> T:
+        async def attempt() -> T:
+            async with self.scheduler.lease(self._engines(served), urgent) as engine:
+                return await answer(call(engine.handle))
+
+        return await self._retry(work, attempt)
 
     def _count(self, usage: Usage, by_endpoint: bool = False) -> None:
         self.tokens.update(token_cost([usage], by_endpoint))

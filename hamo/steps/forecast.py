@@ -151,7 +151,8 @@ class Forecast:
         chosen = (asked.cards,) if cards and asked.cards != "retrieved" else ()
         playing = ("split", "temperature", "top_p", "top_k", "max_tokens", "max_turns", "repeats")
         rules = EvalSettings(cards="none", **{name: getattr(asked, name) for name in playing})
-        played, self._tested = (self._tested or self._adapter) if asked.adapter == "trained" else "", ""
+        bare = asked.adapter == "none" and any(job.kind == "train" for job in self.jobs)
+        played, self._tested = self._tested or ("" if bare else self._adapter), ""
         for domain in settings.stream:
             size = size_of(settings, domain, asked.split)
             agent = played, (*shown, *chosen), self._seed, settings.model, self._machine, settings.context

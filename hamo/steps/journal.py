@@ -25,6 +25,10 @@ class Journal:
         """The harness as the stage leaves it, in words."""
         self.notes["harness"] = dict(parts)
 
+    def remark(self, sentence: str) -> None:
+        """For under the results table."""
+        self.notes.setdefault("remarks", []).append(sentence)
+
     def count(self, role: str, asked: int, unusable: int) -> None:
         counts = self.notes.setdefault("replies", {}).setdefault(role, {"asked": 0, "unusable": 0})
         counts["asked"] += asked

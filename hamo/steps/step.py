@@ -1,7 +1,7 @@
 """A step is a frozen description of some work. Its key hashes its kind, its version and all its fields."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from typing import Any, ClassVar, Protocol
 
@@ -100,6 +100,4 @@ class Step[T](ABC):
         return output
 
 
-@cache
-def codec(output: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(output)
+codec: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)

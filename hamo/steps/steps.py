@@ -163,7 +163,10 @@ class Steps:
             "tokens": trained.log.tokens,
             "losses": trained.log.losses,
         }
-        return Adapter(trained.digest, str(self.runner.store.folder(trained.digest)))
+        return self.adapter(trained.digest)
+
+    def adapter(self, digest: str) -> Adapter:
+        return Adapter(digest, str(self.runner.store.folder(digest)))
 
     def room(self, role: str) -> int:
         """The tokens that a question to the role may have. An endpoint is taken to hold `context`."""

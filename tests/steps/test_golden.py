@@ -48,7 +48,7 @@ GOLDEN = {
     "explore": (1, "aab9da995625", "3e6af371dd13"),
     "prefer": (1, "9982618c9bc8", [0.6931, 0.6822, 0.674]),
     "evaluate": (1, "5123329ff0a9", "a4fe66d473b6"),
-    "loss": (1, "LOSSKEY", [21.32, 4]),
+    "loss": (1, "da59ba3d424c", [21.32, 4]),
     "practise": (1, "06e7b5818352", "546bb852061c"),
     "sample": (1, "f6942b6b63b0", "018d68815879"),
     "update": (1, "8af8d5501fa8", [-0.5076, -0.08247, -0.06921]),
@@ -139,7 +139,9 @@ def steps(scienceworld, smollm, tmp_path_factory):
 
 
 def test_every_built_in_step_has_a_golden_output(steps):
-    assert {type(steps[0][name]) for name in GOLDEN} == set(Step.__subclasses__())
+    assert {type(steps[0][name]) for name in GOLDEN} == {
+        s for s in Step.__subclasses__() if s.__module__[:5] == "hamo."
+    }
 
 
 @pytest.mark.parametrize("kind", GOLDEN)

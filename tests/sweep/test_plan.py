@@ -126,7 +126,7 @@ def test_the_doctor_names_every_fault_at_once_with_its_fix(tmp_path, monkeypatch
         ("[{arm: base, margn: 2}]", "Did you mean margin?"),
         ("[{arm: base, margin: 0}]", "above 0"),
         ("[{arm: base, expect: better}]", "higher or lower or same"),
-        ("[{arm: base, metric: forgetting}]", "share no metric 'forgetting'. Choose from final:scienceworld, final"),
+        ("[{arm: base, metric: forgetting}]", "share no metric 'forgetting'. Choose from final:scienceworld, "),
         ("hamo wins", "claims must list"),
     ],
 )

@@ -112,7 +112,7 @@ def _versions(module: str) -> list[tuple[str, str]]:
 
 @cache
 def _homes() -> list[Path]:
-    homes = [Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2], *filter(None, [sys.pycache_prefix])]
+    homes = [sysconfig.get_path("stdlib"), str(Path(__file__).parents[2]), *filter(None, [sys.pycache_prefix])]
     return [place for home in map(Path, homes) for place in (home, home.resolve())]
 
 

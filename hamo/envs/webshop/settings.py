@@ -1,9 +1,10 @@
 """WebShop's section of the sweep file."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 from hamo.core.errors import InputError
+from hamo.core.keys import OPTIONAL
 from hamo.core.records import Split
 from hamo.core.settings import setting
 from hamo.envs.folders import data_home, environment_folder
@@ -45,6 +46,9 @@ ACTIONS = (
 @dataclass(frozen=True)
 class WebShopSettings:
     catalogue: Literal["full", "small"] = setting("full", "The 1.18 million products, or the official first 1,000.")
+    tasks: tuple[str, ...] = setting(
+        (), "Categories whose goals are used. The default is all. The whole catalogue is still searched.", **OPTIONAL
+    )
     goals: Literal["human", "synthetic"] | None = setting(
         None, "Who wrote the instructions. By default `human` for the full catalogue and `synthetic` for the small."
     )
@@ -63,7 +67,11 @@ class WebShopSettings:
 
     def check(self) -> None:
         """Also builds the index, if this machine lacks it."""
-        self.environment().shop()
+        known = self._categories()
+        if unknown := [kind for kind in self.tasks if kind not in known]:
+            raise InputError(f"webshop.tasks: there is no category {unknown[0]!r}. Choose from {', '.join(known)}.")
+        if self.tasks:
+            self.check_split("train")
 
     def check_split(self, split: Split) -> None:
         kinds = self.kinds()
@@ -116,24 +124,13 @@ class WebShopSettings:
         return remarks
 
     def kinds(self) -> tuple[str, ...]:
-        """The product categories that have goals."""
+        return tuple(kind for kind in self._categories() if not self.tasks or kind in self.tasks)
+
+    def _categories(self) -> tuple[str, ...]:
         return tuple(sorted({goal.task.kind for goal in self.environment().shop().goals}))
 
-    def only(self, kinds: tuple[str, ...]) -> Categories:
-        return replace(Categories(**vars(self)), tasks=kinds)
+    def only(self, kinds: tuple[str, ...]) -> Self:
+        return replace(self, tasks=kinds)
 
     def briefing(self) -> tuple[str, tuple[str, ...]]:
         return self.rules, self.actions
-
-
-@dataclass(frozen=True)
-class Categories(WebShopSettings):
-    """The goals of some product categories. The whole catalogue is still searched."""
-
-    tasks: tuple[str, ...] = ()
-
-    def check(self) -> None:
-        self.check_split("train")
-
-    def kinds(self) -> tuple[str, ...]:
-        return self.tasks

@@ -104,4 +104,4 @@ class Learner:
             self.experience = await consolidate(self.experience, self._blank.environment, evidence, self._steps, seed)
 
     def _remark(self, sentence: str) -> None:
-        self._steps.notes.setdefault("remarks", []).append(sentence)
+        self._steps.journal.remark(sentence)

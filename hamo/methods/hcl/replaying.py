@@ -31,7 +31,7 @@ async def learn_by_replay(state: HclState, domain: str, tasks: Sequence[Task], s
     steps.notes["hcl"] |= {"episodes": len(training), "gate_episodes": gate.episodes}
     if gate.unguarded:
         remark = "HCL's live harness won none of its anchors when a change was judged, so the budget guarded nothing."
-        steps.notes.setdefault("remarks", []).append(remark)
+        steps.journal.remark(remark)
     return state
 
 

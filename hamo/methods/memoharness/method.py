@@ -116,4 +116,5 @@ def _take_notes(candidates: Sequence[Candidate], best: Candidate, bank: Bank, st
             settings.patterns != "none" and settings.rounds < settings.streak
         ),
     }
-    steps.notes.setdefault("remarks", []).extend(remark for remark, holds in remarks.items() if holds)
+    for remark in filter(remarks.get, remarks):
+        steps.journal.remark(remark)
