@@ -118,7 +118,8 @@ def test_the_card_has_the_scores_and_names_no_path_and_keeps_names_as_text(study
 @pytest.mark.parametrize("arm", ["hcl", "evo", "memo"])
 def test_a_rival_gives_its_harness_and_any_adapter_but_no_agent(study, arm):
     files = contents(folder := export(study, "--arm", arm))
-    assert "example.py" not in files and json.loads(files["harness.json"])
+    trial = next(trial for trial in hamo.load(study.results).summary["trials"] if trial["arm"] == arm)
+    assert "example.py" not in files and json.loads(files.get("harness.json", "{}")) == trial["stages"]["2"]["harness"]
     assert ("adapter_model.safetensors" in files) == (arm == "evo")
     assert b"do not make the evaluated agent" in files["README.md"]
     with pytest.raises(hamo.InputError, match="Only `hamo run` plays"):
