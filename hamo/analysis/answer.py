@@ -13,7 +13,7 @@ from hamo.analysis.positions import Effect, effects
 from hamo.analysis.published import Comparison, compare
 from hamo.analysis.remarks import study_remarks
 from hamo.analysis.retrievals import Retrieval, retrievals
-from hamo.analysis.scores import ArmScores, Scores
+from hamo.analysis.scores import MEASURING, MEASURING_LOSS, ArmScores, Scores
 from hamo.analysis.statistics import Estimate, Floats
 from hamo.analysis.variance import Component, decompose, on_new_tasks, order_effect
 
@@ -79,9 +79,18 @@ def answer_scores(name: str, scores: Scores, margin: float, remarks: Sequence[st
     notes = [*remarks]
     if unpaired := list(dict.fromkeys(c.arm for c in contrasts if not c.difference.paired)):
         notes.append(f"For want of shared seeds, these are compared unpaired, by Welch's test: {', '.join(unpaired)}.")
-    for contrast in (c for c in contrasts if c.unlike):
-        notes.append(f"{contrast.arm} is not measured as the reference is ({', '.join(contrast.unlike)}).")
+    notes += _unlike(contrasts)
     return Answer(name, scores, margin, list(dict.fromkeys(notes)), contrasts, orders, variance)
+
+
+def _unlike(contrasts: Sequence[Contrast]) -> Iterator[str]:
+    for contrast in contrasts:
+        if keys := [key for key in contrast.unlike if key in MEASURING]:
+            yield f"{contrast.arm} is not measured as the reference is ({', '.join(keys)})."
+        if keys := [key for key in contrast.unlike if key in MEASURING_LOSS]:
+            yield f"{contrast.arm}'s loss is over other tokens than the reference's ({', '.join(keys)})."
+    if metrics := dict.fromkeys(contrast.metric for contrast in contrasts if "order" in contrast.unlike):
+        yield f"In some orders, these are means over other domains than the reference's: {', '.join(metrics)}."
 
 
 def answer_study(gathered: Gathered) -> Answer:

@@ -56,7 +56,7 @@ def against_reference(scores: Scores, points: float) -> list[Contrast]:
         for (arm, difference), p, p_holm in zip(differences.items(), values, holm(values), strict=True):
             settled = _below(p_holm) or inside(difference, margin)
             needed = None if settled else difference.seeds_needed(max(abs(difference.mean or 0), margin), family)
-            unlike = scores.unlike(arm, scores.reference)
+            unlike = scores.unlike(metric, arm, scores.reference)
             contrasts.append(Contrast(metric, arm, scores.reference, difference, p, p_holm, family, needed, unlike))
     return contrasts
 
@@ -85,7 +85,7 @@ def judge(claims: Sequence[Claim], scores: Scores, declared: bool) -> list[Rulin
         needed = difference.seeds_needed(gap, family) if verdict == "undecided" else None
         needed = needed and max(needed, difference.n + 1)
         standing = "exploratory" if not declared else "declared" if difference.n == len(scores.seeds) else "provisional"
-        unlike = scores.unlike(claim.arm, claim.reference)
+        unlike = scores.unlike(claim.metric, claim.arm, claim.reference)
         contrast = Contrast(claim.metric, claim.arm, claim.reference, difference, p, p_holm, family, needed, unlike)
         rulings.append(Ruling(claim, contrast, p_within, sign_flip(ours - theirs), verdict, standing))
     return rulings

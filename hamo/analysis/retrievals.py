@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from hamo.analysis.gathered import Gathered
-from hamo.analysis.results import OWN_AGENT
 
 
 @dataclass(frozen=True)
@@ -23,17 +22,18 @@ class Retrieval:
 
 
 def retrievals(study: Gathered) -> Iterator[Retrieval]:
-    counts = defaultdict(list)
+    counts, noted = defaultdict(list), defaultdict(list)
+    seeds = {(trial.arm, trial.seed): trial.notes for trial in study.records}
     for place, plays in study.plays.items():
         if place.stage:
             counts[place.arm, place.domain].append(plays.cards)
+            if resumed := seeds[place.arm, place.seed].get(place.stage, {}).get("retrieved_again"):
+                noted[place.arm, place.domain].append(resumed[place.domain])
     for (name, domain), own in counts.items():
         arm, trials = study.arms[name], study.trials[name]
-        retrieves = arm.dotted["eval.cards"] == "retrieved" and arm.settings["method"] not in OWN_AGENT
-        stalls = retrieves and arm.dotted.get("eval.stall") and name in study.with_cards
-        if stalls or any("similarity" in notes for trial in trials for notes in trial.notes.values()):
+        again = sum(noted[name, domain]) if (name, domain) in noted else None
+        if again is not None or any("similarity" in notes for trial in trials for notes in trial.notes.values()):
             cards = np.concatenate(own)
-            again = int((cards > arm.dotted["retrieval.k"]).sum()) if stalls else None
             last = [q for t in trials if (q := t.notes.get(len(arm.taught), {}).get("similarity", {}).get(domain))]
             similarity = np.mean(last, axis=0).tolist() if last else None
             yield Retrieval(name, domain, len(cards), int((cards == 0).sum()), again, similarity)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hamo.analysis.claims import METRICS
+from hamo.analysis.claims import METRICS, NATS, unit_of
 from hamo.analysis.statistics import Estimate, Floats
 
 Seed = int | str
@@ -17,9 +17,10 @@ MEASURING = (
     *("eval.score", "eval.split", "eval.max_turns", "data.eval_per_task", "data.seed", "split", "protocol"),
     *("scienceworld.tasks", "scienceworld.splits", "scienceworld.simplifications"),
     *("alfworld.tasks", "alfworld.splits", "alfworld.test"),
-    *("webshop.catalogue", "webshop.goals", "webshop.splits", "webshop.price_seed"),
+    *("webshop.catalogue", "webshop.tasks", "webshop.goals", "webshop.splits", "webshop.price_seed"),
     *("text.manifest", "text.tasks"),
 )
+MEASURING_LOSS = ("model", "backbone", "alfworld.expert")  # these decide the tokens that are scored
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +49,14 @@ class ArmScores:
                 metrics |= {f"{name}:{domain}": values[:, -1, at] for at, domain in enumerate(self.domains)}
         if len(self.stages) > 2:
             metrics["average"] = self.matrix[:, 1:].mean(axis=(1, 2))
-        for seed in range(len(self.matrix)) if len(self.domains) > 1 else ():
-            for name, terms in self._transfer(seed).items():
-                metrics.setdefault(name, np.full(len(self.matrix), np.nan))[seed] = np.mean(terms)
+        for seed, transfer in enumerate(self._transfers):
+            for name, terms in transfer.items():
+                metrics.setdefault(name, np.full(len(self.matrix), np.nan))[seed] = np.mean([*terms.values()])
         return metrics
+
+    def behind(self, metric: str) -> set[str]:
+        """The domains that a metric of transfer is a mean over, which depend on the order."""
+        return {domain for transfer in self._transfers for domain in transfer.get(metric, ())}
 
     @property
     def measures(self) -> dict[str, Floats]:
@@ -110,21 +115,25 @@ class ArmScores:
         never = len(self.stages)
         return {d: min([never, *(at for s in seeds for at in self.taught_at(s, d))]) for d in self.domains if seeds}
 
-    def _transfer(self, seed: int) -> dict[str, list[float]]:
-        terms: dict[str, list[float]] = defaultdict(list)
+    @cached_property
+    def _transfers(self) -> list[dict[str, dict[str, float]]]:
+        return [self._transfer(seed) for seed in range(len(self.matrix))] if len(self.domains) > 1 else []
+
+    def _transfer(self, seed: int) -> dict[str, dict[str, float]]:
+        terms: dict[str, dict[str, float]] = defaultdict(dict)
         if not self._known(seed):
             return terms
         for at, (domain, curve) in enumerate(zip(self.domains, self.matrix[seed].T, strict=True)):
             if not (taught := self.taught_at(seed, domain)):
                 continue
-            terms["learning"].append(curve[taught[-1]])
+            terms["learning"][domain] = curve[taught[-1]]
             if taught[-1] < len(curve) - 1:
-                terms["backward_transfer"].append(curve[-1] - curve[taught[-1]])
-                terms["forgetting"].append(curve[taught[-1] : -1].max() - curve[-1])
+                terms["backward_transfer"][domain] = curve[-1] - curve[taught[-1]]
+                terms["forgetting"][domain] = curve[taught[-1] : -1].max() - curve[-1]
                 if self.loss is not None:
-                    terms["loss_rise"].append(self.loss[seed, -1, at] - self.loss[seed, taught[-1], at])
+                    terms["loss_rise"][domain] = self.loss[seed, -1, at] - self.loss[seed, taught[-1], at]
             if taught[0] > 1:
-                terms["forward_transfer"].append(curve[taught[0] - 1] - curve[0])
+                terms["forward_transfer"][domain] = curve[taught[0] - 1] - curve[0]
         return terms
 
 
@@ -158,10 +167,14 @@ class Scores:
         alike = ":" in metric or set(self.arms[arm].domains) == set(self.arms[reference].domains)
         return (ours, theirs) if alike and ours is not None and theirs is not None else None
 
-    def unlike(self, arm: str, reference: str) -> tuple[str, ...]:
-        """The settings in which two arms are measured differently."""
-        ours, theirs = self.arms[arm].varied, self.arms[reference].varied
-        return tuple(key for key in MEASURING if ours.get(key, "").casefold() != theirs.get(key, "").casefold())
+    def unlike(self, metric: str, arm: str, reference: str) -> tuple[str, ...]:
+        """The settings by which the metric is measured differently in two arms."""
+        ours, theirs = self.arms[arm], self.arms[reference]
+        keys = MEASURING + MEASURING_LOSS * (unit_of(metric) == NATS)
+        differing = (
+            key for key in keys if ours.varied.get(key, "").casefold() != theirs.varied.get(key, "").casefold()
+        )
+        return (*differing, *["order"] * (ours.behind(metric) != theirs.behind(metric)))
 
     def along(self, setting: str) -> list[list[ArmScores]]:
         """The groups of arms that differ in this setting alone. An arm that repeats another counts once."""

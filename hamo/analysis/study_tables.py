@@ -124,7 +124,8 @@ def _conduct(study: Gathered) -> Table:
 def _outlines(trials: Sequence[TrialRecord]) -> tuple[int, int]:
     """How many were cut off, and how many were written."""
     noted = [notes for trial in trials for notes in trial.notes.values() if "outlines_cut_off" in notes]
-    return sum(notes["outlines_cut_off"] for notes in noted), replies(trials).get("distiller", Counter())["asked"]
+    written = sum(notes.get("demonstrations", {}).get("kept", 0) for notes in noted)
+    return sum(notes["outlines_cut_off"] for notes in noted), written
 
 
 def _retrieval(answer: Answer) -> Table:

@@ -35,7 +35,7 @@ def find_stall(opening: Opening, turns: Sequence[Turn], patience: int, after: in
 async def retrieving_again(
     played: Sequence[tuple[Opening, Agent, Episode]], memory: Memory, domain: str, repeat: int, steps: Steps
 ) -> list[Episode]:
-    """The episodes, with those that stall resumed. One that finds no other card stays as it is."""
+    """The episodes, with those that stall resumed. One that finds no other card stays as it is, to its end."""
     settings, episodes = steps.settings, [episode for *_, episode in played]
     assert settings.eval.stall is not None
     going = {at: agent for at, (_, agent, _) in enumerate(played) if isinstance(agent, ChatAgent)}
@@ -62,4 +62,7 @@ async def retrieving_again(
         resumed = await steps.test(domain, [(episodes[at].task, agent) for at, agent in going.items()], repeat, attempt)
         for at, episode in zip(going, resumed, strict=True):
             episodes[at] = episode
+    again = sum(episode is not first for episode, (*_, first) in zip(episodes, played, strict=True))
+    counts = steps.notes.setdefault("retrieved_again", {})
+    counts[domain] = counts.get(domain, 0) + again
     return episodes

@@ -47,13 +47,14 @@ class Forecast:
         self.settings = settings
         self.jobs: list[Job] = []
         self.stage, self.domain = 0, ""
-        self.earlier: Counter[str] = Counter()  # tasks of the stages before this one, by domain
+        self.earlier: Counter[str] = Counter()  # tasks of the other stages so far, by domain
         self._seed = seed
         self._machine = settings.running(on_gpu)
         self.experts = self.memory = ""  # stand for this stage's trajectories and the cards so far, among inputs
         self.turn = (0.0, 0.0)  # tokens that the method's agent encodes and generates each turn, beyond a chat agent's
         self._adapter = self._tested = ""
         self._parts: Counter[str] = Counter()
+        self._taught: set[str] = set()
 
     def reach(self, name: str) -> None:
         if self.stage:
@@ -61,6 +62,9 @@ class Forecast:
         self.stage += 1
         self.domain = self.settings.stages()[name][0]
         self._parts[self.domain] += 1
+        if name in self._taught:
+            self.earlier -= Counter({self.domain: round(self.tasks)})
+        self._taught.add(name)
         parts = (self.settings.parts, self._seed) if self.settings.parts > 1 else ()
         self.experts = fingerprint(name, parts, self._source(self.domain))
 
@@ -155,18 +159,19 @@ class Forecast:
         played, self._tested = self._tested or ("" if bare else self._adapter), ""
         for domain in settings.stream:
             size = size_of(settings, domain, asked.split)
-            agent = played, (*shown, *chosen), self._seed, settings.model, self._machine, settings.context
+            agent, model = (played, (*shown, *chosen)), (settings.model, self._machine, settings.context)
             tasks = settings.domain(domain), settings.data.eval_per_task, settings.data.seed, settings.prompts.opening
             episodes = replace(size, tasks=size.tasks * rules.repeats)
-            work: dict[tuple[object, ...], Mapping[str, float]] = {(rules,): self._play(episodes, cards)}
+            work: dict[tuple[object, ...], Mapping[str, float]] = {(self._seed, rules): self._play(episodes, cards)}
             if asked.stall and cards and not chosen:
                 resumed = replace(episodes, tasks=episodes.tasks * STALLED * asked.stall_limit)
-                work[rules, asked.stall, asked.stall_limit] = self._play(resumed, cards)
+                work[self._seed, rules, asked.stall, asked.stall_limit] = self._play(resumed, cards)
             if asked.loss:
                 length = self._demonstration(replace(size, turns=min(size.turns, asked.max_turns)), cards)
-                work[asked.split, asked.max_turns] = {"tokens_encoded": size.tasks * length}
-            for terms, cost in work.items():
-                key = fingerprint(*agent, *terms, *tasks)
+                draw = self._seed if "random" in chosen else None  # a loss samples nothing else
+                work[draw, asked.split, asked.max_turns] = {"tokens_encoded": size.tasks * length}
+            for (seed, *terms), cost in work.items():
+                key = fingerprint(*agent, seed, *model, *terms, *tasks)
                 self.jobs.append(Job("evaluate", key, self.stage, domain, settings.model, cost))
 
     def _playing(self, role: str) -> str:

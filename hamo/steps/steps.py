@@ -110,7 +110,8 @@ class Steps:
             answers = await self._outlines(trajectories, self.settings.cards.answer_chars)
             self.notes["outlines_cut_off"] = sum(answer.reply.cut_off for answer in answers)
             outlines = [answer.reply.text for answer in answers]
-            self.journal.count("distiller", len(outlines), unusable=outlines.count(""))
+            if "" in outlines or isinstance(self.models.distiller, Endpoint):
+                self.journal.count("distiller", len(outlines), unusable=outlines.count(""))
         else:
             outlines = [""] * len(trajectories)
         cards = [Card.of(t, outline or list_actions(t)) for t, outline in zip(trajectories, outlines, strict=True)]

@@ -73,4 +73,17 @@ def test_conduct_counts_missing_cards_new_retrievals_and_cut_outlines(lab):
     assert strict[:5] == ["strict", "scienceworld", "6", "100.0%", "-"] and strict[5].count(",") == 4
     assert stalling[2:] == ["6", "0.0%", "100.0%", "-"]
     assert (made["conduct"].header[-1], made["conduct"].rows[0][-1]) == ("cut-off outlines", "100.0%")
-    assert "discarded ends" in made["tokens"].caption
+    assert "discarded ends" in made["tokens"].caption and "replies" not in made
+
+
+def test_an_episode_whose_first_card_comes_at_its_stall_has_retrieved_again(lab):
+    class Lost(Staged):
+        async def embed(self, embedder, text):
+            """Cards and the first step are alike, and unlike any opening."""
+            return np.eye(2, dtype="<f4")[int(text.startswith("You are in"))].tobytes()
+
+    settings = "method=harness_only", "cards.outline=actions", "retrieval.query={observation}", "eval.repeats=2"
+    stalls = "retrieval.threshold=0.5", "eval.stall=2", "eval.stall_limit=1"
+    compute = Lost(lambda prompt, _: "sing" if "at step 1." in prompt else "go on")
+    [each] = lab.answer("parts=1", *settings, *stalls, compute=compute).retrievals
+    assert (each.episodes, each.no_card, each.again) == (12, 0, 12)

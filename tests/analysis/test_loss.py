@@ -1,10 +1,12 @@
 """The held-out loss, from a study or a table to its claims and files."""
 
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from hamo.analysis.answer import answer_scores
 from hamo.analysis.contrasts import against_reference
 from hamo.analysis.score_file import read_scores
 from hamo.analysis.scores import ArmScores, Scores
@@ -85,3 +87,33 @@ def test_a_tables_loss_column_is_all_numbers_or_all_names(tmp_path):
     for bad in ("dpo", "-1", "1e999"):
         with pytest.raises(InputError, match="line 3: its loss"):
             read("0.5", bad)
+
+
+@pytest.mark.parametrize(
+    ("setting", "marked", "remark"),
+    [
+        ("webshop.tasks", {"final", "loss"}, "x is not measured as the reference is (webshop.tasks)."),
+        ("model", {"loss"}, "x's loss is over other tokens than the reference's (model)."),
+        ("alfworld.expert", {"loss"}, "x's loss is over other tokens than the reference's (alfworld.expert)."),
+    ],
+)
+def test_arms_that_are_measured_on_other_tasks_or_tokens_get_a_remark(setting, marked, remark):
+    arms = {name: replace(arm(name, np.ones((2, 3, 2))), varied={setting: name}) for name in ("ref", "x")}
+    answer = answer_scores("s", Scores(arms, (0, 1), "ref"), 3, [])
+    assert {c.metric for c in answer.contrasts if c.unlike} & {"final", "loss"} == marked
+    assert answer.remarks == [remark]
+
+
+@pytest.mark.parametrize(
+    ("order", "marked"),
+    [("acb", ["backward_transfer", "forgetting", "loss_rise"]), ("bac", ["forward_transfer"]), ("abc", [])],
+)
+def test_transfer_over_other_domains_than_the_references_gets_a_remark(order, marked):
+    flat = np.ones((2, 4, 3))
+    arms = {
+        name: ArmScores(name, (0, 1, 2, 3), tuple("abc"), flat, [["", *taught]] * 2, loss=flat)
+        for name, taught in {"ref": "abc", "x": order}.items()
+    }
+    answer = answer_scores("s", Scores(arms, (0, 1), "ref"), 3, [])
+    assert [c.metric for c in answer.contrasts if c.unlike == ("order",)] == marked
+    assert [remark.endswith(f": {', '.join(marked)}.") for remark in answer.remarks] == [True] * bool(marked)

@@ -10,6 +10,8 @@ from hamo.memory.cards import Card
 from hamo.memory.retrieval import Memory
 from hamo.methods.stalls import find_stall
 from hamo.rollout.renderer import load_renderer
+from hamo.steps.settings import EvalSettings, Settings
+from hamo.sweep.jobs import forecast
 from tests.staged import Staged
 
 TWO_DOMAINS = ("stream=scienceworld/*", "parts=1")
@@ -168,3 +170,16 @@ def test_the_held_out_loss_is_of_the_experts_actions_under_the_test_prompt(lab, 
         assert renderer.decode(own) == "go on" * (2 + int(opening.task.id[-2:]) % 3)
     lab.trial("eval.loss=true", "eval.temperature=0")
     assert "loss" not in lab.computed
+
+
+def test_the_plan_replays_no_stage_beside_itself():
+    settings = Settings(parts=1, order=("scienceworld",) * 2)
+    first, second = (job.cost for job in forecast(settings, 0, on_gpu=False) if job.kind == "train")
+    assert first == second
+
+
+def test_the_plan_counts_the_untrained_models_loss_once_for_all_seeds():
+    settings = Settings(parts=1, order=("scienceworld",), eval=EvalSettings(loss=True))
+    ours, theirs = ({job.key: job for job in forecast(settings, seed, on_gpu=False)} for seed in (0, 1))
+    shared = [job for key, job in ours.items() if key in theirs and job.kind == "evaluate"]
+    assert [(job.stage, [*job.cost]) for job in shared] == [(0, ["tokens_encoded"])]
