@@ -1,7 +1,9 @@
 """A user's method. All that it returns is checked, and what it raises is told by file and line."""
 
 import inspect
+import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self, get_args
 
 from hamo.core.errors import PluginError, headline
@@ -14,6 +16,7 @@ from hamo.core.records import Adapter, Opening, Stage
 from hamo.memory.retrieval import Memory
 from hamo.methods.method import Method, Role
 from hamo.steps.forecast import Forecast
+from hamo.steps.notes import misshapen
 from hamo.steps.settings import Settings
 from hamo.steps.step import codec
 from hamo.steps.steps import Steps
@@ -36,6 +39,7 @@ class PluginMethod(Method[Any]):
 
     def __init__(self, plugin: Plugin) -> None:
         self._own = plugin.make()
+        self._notes: dict[int, dict[str, Any]] = {}  # by stage
         self._owner = owner = type(self._own)
         self.roles, self.at_once = self._own.roles, self._own.at_once
         if not isinstance(self.roles, tuple | list) or not all(role in get_args(Role) for role in self.roles):
@@ -49,23 +53,23 @@ class PluginMethod(Method[Any]):
 
     async def learn(self, state: Any, stage: Stage, steps: Steps) -> Any:
         with blaming(defined(self._owner, "learn")):
-            learned = await self._own.learn(state, stage, steps)
-        forgotten = learned is None and (state is not None or "training" in steps.notes)
+            learned = await self._own.learn(state, stage, own := self._apart(steps))
+        forgotten = learned is None and (state is not None or "training" in own.notes)
         if forgotten or inspect.iscoroutine(learned):
             raise misreturned(self._owner, "learn", learned, "the next state")
-        self._check_notes("learn", steps)
+        self._pass_notes("learn", steps)
         return learned
 
     async def agents(self, state: Any, domain: str, openings: Sequence[Opening], steps: Steps) -> Sequence[Agent]:
         with blaming(defined(self._owner, "agents")):
-            agents = await self._own.agents(state, domain, openings, steps)
+            agents = await self._own.agents(state, domain, openings, self._apart(steps))
             if not isinstance(agents, list | tuple) or len(agents) != len(openings):
                 raise misreturned(self._owner, "agents", agents, f"a list of {len(openings)}, one for each opening")
             for agent in {id(agent): agent for agent in agents}.values():
                 if not is_agent(agent) or not isinstance(agent.adapter, Adapter | None):
                     raise misreturned(self._owner, "agents", [agent], f"frozen dataclasses with {', '.join(MEMBERS)}")
                 fingerprint(agent)  # a field that cannot be keyed is then blamed on this method
-        self._check_notes("agents", steps)
+        self._pass_notes("agents", steps)
         return agents
 
     def forecast(self, work: Forecast) -> None:
@@ -90,12 +94,19 @@ class PluginMethod(Method[Any]):
             raise misreturned(self._owner, "memory", memory, "a Memory or None")
         return memory
 
-    def _check_notes(self, member: str, steps: Steps) -> None:
+    def _apart(self, steps: Steps) -> Steps:
+        """The trial's file may be written at any moment, so it gets notes only once they have been checked."""
+        return replace(steps, notes=self._notes.setdefault(steps.stage, {}))
+
+    def _pass_notes(self, member: str, steps: Steps) -> None:
+        where = defined(self._owner, member)
         try:
-            codec(dict[str, Any]).dump_json(steps.notes, warnings="error")
+            notes = json.loads(codec(dict[str, Any]).dump_json(self._notes[steps.stage], warnings="error"))
         except ValueError as error:
-            steps.notes.clear()  # so that the trial's file can still be written
-            raise PluginError(f"{defined(self._owner, member)}: steps.notes must be JSON. {headline(error)}") from None
+            raise PluginError(f"{where}: steps.notes must be JSON. {headline(error)}") from None
+        if name := misshapen(notes):
+            raise PluginError(f"{where}: the report reads steps.notes[{name!r}] as hamo's own. Choose another name.")
+        steps.notes.update(notes)
 
     def _call(self, member: str, *arguments: object) -> Any:
         if inspect.iscoroutinefunction(function := getattr(self._own, member)):

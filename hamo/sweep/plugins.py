@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from annotationlib import Format
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -95,7 +96,7 @@ def specs_of(plugin: Plugin) -> dict[str, Spec]:
     """By their names within the plug-in."""
     owner, specs = plugin.definition(), {}
     with blaming(defined(owner)):
-        hints = get_type_hints(owner) if declared(owner) else {}
+        hints = get_type_hints(owner, format=Format.FORWARDREF) if declared(owner) else {}
     for name, field in declared(owner).items():
         spec = Spec(f"{plugin.name}.{name}", hints.get(name, type(field.default)), None, field.metadata)
         if name != name.lower() or not spec.is_plain:
@@ -132,8 +133,16 @@ def record_of(plugin: Plugin) -> dict[str, Any]:
 
 def with_recorded(settings: Settings, records: Mapping[str, Any], stored: Mapping[str, Any]) -> Settings:
     """The same with plug-ins as a study ran them, whatever has become of their files. Using one runs its text."""
-    values = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-    return with_plugins(settings, map(codec(Plugin).validate_python, records.values()), values)
+    return with_plugins(settings, map(codec(Plugin).validate_python, records.values()), restored(stored))
+
+
+def restored(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Values with the tuples that JSON made lists of."""
+
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return {name: frozen(value) for name, value in stored.items()}
 
 
 def _locate(reference: Reference, folder: Path) -> Path:

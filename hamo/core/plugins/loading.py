@@ -1,28 +1,20 @@
-"""Runs a plug-in's text as a module, once in each process, and refuses it any file that is not in its key."""
+"""Runs a plug-in's text as a module, once in each process."""
 
 import linecache
-import os
 import sys
 import threading
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any
 
 from hamo.core.errors import PluginError
 from hamo.core.plugins.agents import guard_agents
 from hamo.core.plugins.faults import blaming, is_plugins, place
-from hamo.core.plugins.source import DECLARE, ONE_FILE, Source, is_installed
-
-# What libraries read for themselves.
-SYSTEM = (
-    *("/proc", "/sys", "/dev", "/etc", "~/.cache", "~/.config"),
-    *(f"{root}/{part}" for root in ("/usr", sys.prefix, sys.base_prefix) for part in ("lib", "share", "ssl")),
-)
+from hamo.core.plugins.guard import Guard
+from hamo.core.plugins.source import Source
 
 _sources: dict[str, Source] = {}  # by module
-_written: set[Path] = set()
 _lock = threading.RLock()
 
 
@@ -69,33 +61,7 @@ def _run(source: Source) -> None:
 
 @cache
 def _watch() -> None:
-    sys.addaudithook(_audit)
-
-
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or isinstance(arguments[0], int) or not (frame := _opener()):
-        return
-    given = Path(os.fsdecode(arguments[0])).absolute()
-    path, source = Path(os.path.realpath(given)), _source_of(frame)
-    if arguments[2] & os.O_TRUNC or (arguments[2] & os.O_CREAT and not path.exists()):
-        _written.add(path)  # all that it will hold is this process's own
-    elif arguments[2] & os.O_WRONLY or path in _written or not path.is_file() or is_installed(given):
-        return
-    elif name := source.declares(path):
-        source.find(name)
-    elif not any(given.is_relative_to(os.path.expanduser(folder)) for folder in SYSTEM):  # noqa: PTH111
-        advice = ONE_FILE if path.suffix in (".py", ".pyc") else DECLARE
-        raise PluginError(f"{place(frame)}: edits to {path} would go unnoticed. {advice}")
-
-
-def _opener() -> FrameType | None:
-    """The plug-in's line behind this call, unless the call is hamo's own or is for a traceback."""
-    frame: FrameType | None = sys._getframe(1).f_back
-    while frame and not is_plugins(frame):
-        if str(frame.f_globals.get("__name__")).partition(".")[0] in ("hamo", "linecache"):
-            return None
-        frame = frame.f_back
-    return frame
+    sys.addaudithook(Guard(_source_of).audit)
 
 
 def _source_of(frame: FrameType) -> Source:

@@ -17,7 +17,7 @@ from hamo.memory.cards import Card
 from hamo.memory.retrieval import Memory
 from hamo.steps.settings import Settings
 from hamo.steps.step import codec
-from hamo.sweep.plugins import with_recorded
+from hamo.sweep.plugins import restored, with_recorded
 from hamo.sweep.schema import build
 
 FORMAT = 1
@@ -60,8 +60,7 @@ class Manifest:
 
 def settings_of(stored: Mapping[str, Any], plugins: Mapping[str, Any]) -> Settings:
     """They were checked before they were stored, and a second check could turn a key's 1 into 1.0."""
-    values = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-    return with_recorded(build(Settings, values), plugins, values)
+    return with_recorded(build(Settings, restored(stored)), plugins, stored)
 
 
 def moved(files: Any) -> Any:
@@ -83,7 +82,7 @@ def portable(stored: Mapping[str, Any], revisions: Mapping[str, str]) -> dict[st
             return PurePath(value).name
         if name in ("model", "cards.model", "retrieval.embedder") or name.startswith("roles."):
             if is_endpoint(value):
-                return value.rpartition("@")[0].strip()
+                value = value.rpartition("@")[0].strip()  # a server may name a model by its folder
             if len(revisions.get(value, "")) > COMMIT or value.startswith(("/", "~", ".")):
                 return f"./{PurePath(value).name}"  # which no library takes for a name on Hugging Face
         return value
