@@ -3,21 +3,17 @@
 Commands import what they need when they run, so that `--help` and bad input answer at once.
 """
 
-import errno
 import io
 import os
 import sys
-import traceback
 from typing import TYPE_CHECKING
 
 import click
 
-from hamo.core.errors import HamoError, InputError, headline, outage
+from hamo.core.errors import HamoError, InputError, explained
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.ESTALE)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -247,13 +243,5 @@ def main() -> None:
         click.echo(f"hamo: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
-        click.echo(f"hamo: {_explained(error)}", err=True)
+        click.echo(f"hamo: {explained(error)}", err=True)
         sys.exit(1)
-
-
-def _explained(error: OSError) -> object:
-    """It is the storage's failure if a disk gave it, or if it came through the code that reaches the storage."""
-    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
-    if error.errno in DISK_FAULTS or any(module.startswith("hamo.store.") for module in modules):
-        return outage(error, error.filename)
-    return f"{error.filename}: {error.strerror}." if error.filename else headline(error)

@@ -58,8 +58,7 @@ class Agent:
             raise InputError(f"Only `hamo run` plays {manifest.settings['method']}. See {self._folder / 'README.md'}.")
         if manifest.environments and not trust_code:
             raise InputError(f"{self._folder / MANIFEST} holds an environment's code. Give trust_code=True to run it.")
-        changes = overridden(as_arguments(overrides), ARM_SPECS)
-        self.settings = settings_of(manifest.settings | changes, manifest.environments)
+        self.settings = settings_of(manifest.settings | _changes(overrides), manifest.environments)
         self.memory = read_memory(self._folder) if manifest.memory else None
         adapted = manifest.adapter and self.settings.eval.adapter != "none"
         self._adapter = Adapter(SERVED, str(self._folder)) if adapted else None
@@ -145,6 +144,13 @@ class Agent:
             f"The server gave no reply for {body['model']}: {problem}. Start it as {self._folder / 'README.md'} says, "
             f"give its address with /v1, and put any key in {SHARED_KEY}."
         )
+
+
+def _changes(overrides: Overrides) -> dict[str, Any]:
+    arguments = as_arguments(overrides)
+    if idle := next((argument for argument in arguments if not overridden([argument], ARM_SPECS)), None):
+        raise InputError(f"overrides: {idle.partition('=')[0]} is not a built-in setting of an arm.")
+    return overridden(arguments, ARM_SPECS)
 
 
 def _finish[T](work: Coroutine[Any, Any, T]) -> T:

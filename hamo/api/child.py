@@ -46,7 +46,7 @@ def _answer(command: str, request: dict[str, Any]) -> dict[str, Any]:
     try:
         return {"value": commands[command](**request)}
     except (errors.HamoError, OSError) as error:
-        failure = errors.outage(error, error.filename) if isinstance(error, OSError) else error
+        failure = errors.explained(error) if isinstance(error, OSError) else error
         kind = next(kind for kind in type(failure).__mro__ if kind.__module__ == errors.__name__)
         return {"error": kind.__name__, "message": str(failure)}
 

@@ -15,7 +15,7 @@ from hamo.analysis.gathered import Gathered
 from hamo.analysis.outputs import CONTRAST, _metric_rows, _score_rows
 from hamo.analysis.summary import summarise
 from hamo.api.results import IncompleteStudy, Results
-from hamo.core.errors import InputError, outage
+from hamo.core.errors import InputError, explained
 from hamo.sweep.folders import study_folder
 from hamo.sweep.schema import suggestion
 
@@ -28,7 +28,7 @@ def read_results(sweep: str, overrides: Sequence[str], out: str, partial: bool) 
         study = Gathered(archive := Archive(study_folder(sweep, overrides, out)))
         answer = answer_study(study)
     except OSError as error:
-        raise outage(error, error.filename) from None
+        raise explained(error) from None
     summary = json.loads(json.dumps(summarise(answer)))
     contrasts = [CONTRAST, *([row[column] for column in CONTRAST] for row in summary["contrasts"])]
     results = Results(

@@ -1,6 +1,10 @@
 """Failures, named after what failed. Their messages are written for the user."""
 
+import errno
 import os
+import traceback
+
+DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.ESTALE)
 
 
 class HamoError(Exception):
@@ -63,6 +67,14 @@ def outage(error: OSError, place: object) -> StorageOutage:
     cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split()).rstrip(".")
     where = f" at {place}" if place else ""
     return StorageOutage(f"The storage{where} failed: {cause}. What it holds is safe; mend it and run again.")
+
+
+def explained(error: OSError) -> HamoError:
+    """It is the storage's failure if a disk gave it, or if it came through the code that reaches the storage."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    if error.errno in DISK_FAULTS or any(module.startswith("hamo.store.") for module in modules):
+        return outage(error, error.filename)
+    return HamoError(f"{error.filename}: {error.strerror}." if error.filename else headline(error))
 
 
 def headline(error: BaseException) -> str:

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import hamo
+from hamo.api import child
 from hamo.api.arguments import as_arguments
 from hamo.api.documents import as_file
 from hamo.sweep.study import expand_study
@@ -76,3 +77,12 @@ def test_bad_input_is_refused(call, message):
     with pytest.raises(hamo.InputError) as caught:
         call()
     assert message in str(caught.value)
+
+
+def test_only_the_storages_errors_are_laid_to_it(monkeypatch):
+    def fail(*_):
+        raise PermissionError(13, "Permission denied", "java")
+
+    monkeypatch.setattr("hamo.sweep.study.expand_study", fail)
+    answer = child._answer("plan", {"sweep": "smoke", "overrides": [], "out": "runs"})
+    assert answer == {"error": "HamoError", "message": "java: Permission denied."}

@@ -13,6 +13,7 @@ from hamo.core.errors import InfrastructureError
 from hamo.core.records import Opening, Task
 from hamo.rollout.renderer import load_renderer
 from hamo.sweep.export.destination import write_folder
+from hamo.sweep.export.manifest import portable
 from tests.scripted import CorridorSimulator, Lab, ScriptedCompute, record
 
 ARMS = """
@@ -219,3 +220,14 @@ def test_an_agent_refuses_what_it_cannot_play(study, tmp_path):
         agent.start(opening, "webshop")
     with pytest.raises(hamo.InputError, match="neither a folder nor"):
         agent.start(opening, "scienceworld")
+
+
+@pytest.mark.parametrize("name", ["evl.temperature", "locks.highest", "seeds"])
+def test_an_agent_passes_over_no_override(study, name):
+    with pytest.raises(hamo.InputError, match=f"{name} is not"):
+        hamo.Agent(export(study, "--arm", "joint"), {name: 1})
+
+
+def test_an_endpoint_loses_its_address_and_its_models_folder():
+    stored = {"roles.judge": "/srv/models/big@http://10.0.0.1/v1", "cards.model": "org/big@https://host/v1"}
+    assert portable(stored, {}) == {"roles.judge": "./big", "cards.model": "org/big"}
