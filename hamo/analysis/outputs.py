@@ -31,12 +31,12 @@ LEDGER = ".hamo-outputs"  # the files that hamo wrote into the folder, which alo
 def write_outputs(answer: Answer, folder: Place) -> tuple[Mapping[str, Table], Mapping[str, Plot]]:
     ours = set(ledger.read_bytes().decode().split()) if (ledger := folder / LEDGER).exists() else set()
     contrasts = [CONTRAST, *([row[key] for key in CONTRAST] for row in map(contrast_record, answer.contrasts))]
-    numbers = {"contrasts.csv": _sheet(contrasts), "metrics.csv": _sheet(_metric_rows(answer))}
+    numbers = {"contrasts.csv": _sheet(contrasts), "metrics.csv": _sheet(metric_rows(answer))}
     numbers["summary.json"] = json.dumps(summarise(answer), indent=1)
     with ThreadPoolExecutor(1) as beside:
         episodes = None
         if study := answer.study:  # its numbers come first, so that they are there whatever becomes of the figures
-            sheets = {"scores.csv": _score_rows(study), "decisions.csv": _decision_rows(study)}
+            sheets = {"scores.csv": score_rows(study), "decisions.csv": _decision_rows(study)}
             _write(folder, numbers | {name: _sheet(rows) for name, rows in sheets.items()})
             episodes = beside.submit(_write_episodes, study, folder / "episodes.parquet")
         made, drawn = tables(answer), plots(answer)
@@ -71,7 +71,7 @@ def _sheet(rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-def _score_rows(study: Gathered) -> Iterator[list[object]]:
+def score_rows(study: Gathered) -> Iterator[list[object]]:
     varied = [name for name in study.study.arms[0].varied if name not in ("method", "eval.score")]
     measures = ["score"] + ["loss"] * any(e.loss is not None for trial in study.records for e in trial.evaluations)
     yield ["arm", "method", "seed", "stage", "trained", "domain", *measures, *varied, "eval.score"]
@@ -89,7 +89,7 @@ def _decision_rows(study: Gathered) -> Iterator[list[object]]:
         yield from ([trial.arm, trial.seed, n, d.part, d.verdict, d.reason, d.proposal] for n, d in decisions(trial))
 
 
-def _metric_rows(answer: Answer) -> Iterator[list[object]]:
+def metric_rows(answer: Answer) -> Iterator[list[object]]:
     yield ["metric", "arm", "seed", "value"]
     for arm in answer.scores.arms.values():
         for metric, values in arm.metrics.items():

@@ -12,7 +12,7 @@ from hamo.analysis.answer import answer_study
 from hamo.analysis.archive import Archive
 from hamo.analysis.episodes import EPISODE
 from hamo.analysis.gathered import Gathered
-from hamo.analysis.outputs import CONTRAST, _metric_rows, _score_rows
+from hamo.analysis.outputs import CONTRAST, metric_rows, score_rows
 from hamo.analysis.summary import summarise
 from hamo.api.results import IncompleteStudy, Results
 from hamo.core.errors import InputError, explained
@@ -35,9 +35,9 @@ def read_results(sweep: str, overrides: Sequence[str], out: str, partial: bool) 
         name=study.study.name,
         folder=str(archive.folder),
         complete=study.complete,
-        scores=_frame(_score_rows(study)),
+        scores=_frame(score_rows(study)),
         contrasts=_frame(contrasts),
-        metrics=_frame(_metric_rows(answer)),
+        metrics=_frame(metric_rows(answer)),
         summary=summary,
         _episodes=bind(_episodes, study),
     )
