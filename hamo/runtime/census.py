@@ -54,7 +54,7 @@ class Census:
     def __init__(self, scheduler: Scheduler, terms: Terms, name: str) -> None:
         self._scheduler, self._terms, self._name = scheduler, terms, name
         self._gpu = terms.hardware.gpus > 0
-        self._fit = set(terms.vetted or [ray.get_runtime_context().get_node_id()])
+        self._fit = {node.id for node in terms.vetted} or {ray.get_runtime_context().get_node_id()}
         self._vetting: dict[str, asyncio.Task[None]] = {}
         self._taken: Counter[str] = Counter()  # GPUs of other jobs, by node
         self._held_before: Counter[str] = Counter()

@@ -1,10 +1,13 @@
 """How much of the machine or cluster a study may use. None of it changes a result beyond rounding."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 from hamo.core.settings import setting
+
+if TYPE_CHECKING:
+    from hamo.runtime.cluster import Node
 
 A800_BYTES = 80 * 2**30
 
@@ -55,15 +58,15 @@ class Hardware:
 class Terms:
     """What one launch may use. `vet` raises for a node that is unfit for it.
 
-    The `vetted` nodes have passed; without any, Ray is embedded and its one node counts as fit.
+    The `vetted` nodes are tried before it starts; without any, Ray is embedded and its one node counts as fit.
     `train_width` is how many GPUs are worth giving to a training.
     """
 
     hardware: Hardware
     resources: ResourceSettings
     max_gpus: int | None
-    vet: Callable[[Any], object]
-    vetted: Collection[str] = ()
+    vet: Callable[[Node], object]
+    vetted: Sequence[Node] = ()
     train_width: int = 1
 
 

@@ -129,10 +129,11 @@ def _locate(reference: str) -> Path:
 
 def _load(source: Path | str, place: str) -> Any:
     # This loader follows YAML 1.2, in which 2e-4 is a number, and it refuses a repeated key.
+    loader = YAML(typ="safe", pure=True)
     try:
-        if _expanded(YAML(typ="safe", pure=True).compose(source), {}) > MAX_VALUES:
+        if _expanded(tree := loader.compose(source), {}) > MAX_VALUES:
             raise InputError(f"{place} expands to more than {MAX_VALUES:,} values. Use fewer, or fewer YAML aliases.")
-        return YAML(typ="safe", pure=True).load(source)
+        return None if tree is None else loader.constructor.construct_document(tree)
     except (YAMLError, OSError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]

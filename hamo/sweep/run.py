@@ -15,7 +15,7 @@ from hamo.analysis.results import Failure
 from hamo.analysis.tracking import Tracker
 from hamo.envs.folders import settle_variables
 from hamo.methods import METHODS
-from hamo.runtime.cluster import Cluster, Node, working_nodes
+from hamo.runtime.cluster import Cluster, working_nodes
 from hamo.runtime.resources import Terms
 from hamo.steps.runner import Runner
 from hamo.store.store import Store
@@ -49,7 +49,7 @@ class Reader:
 
 @dataclass(frozen=True)
 class Site:
-    """A study with its cluster, store and models found. `nodes` are those to try before it starts."""
+    """A study with its cluster, store and models found."""
 
     cluster: Cluster
     store: Store
@@ -57,7 +57,6 @@ class Site:
     record: StudyRecord
     trials: list[Trial]
     requirements: Requirements
-    nodes: list[Node]
     terms: Terms
 
 
@@ -77,8 +76,8 @@ def find_site(written: Study, study: Study, out: str) -> Site:
     gpu_bytes = min(hardware.gpu_bytes, cluster.hardware.gpu_bytes) if hardware.gpus else 0
     requirements = Requirements.of(trials, store, gpu_bytes)
     nodes = [] if cluster.embedded else working_nodes(hardware.gpus > 0)
-    terms = Terms(hardware, settings.resources, settings.max_gpus, requirements.vet, [node.id for node in nodes])
-    return Site(cluster, store, archive, record, trials, requirements, nodes, terms)
+    terms = Terms(hardware, settings.resources, settings.max_gpus, requirements.vet, nodes)
+    return Site(cluster, store, archive, record, trials, requirements, terms)
 
 
 def run_study(written: Study, study: Study, out: str, console: Console, log: Console) -> int:
@@ -87,7 +86,7 @@ def run_study(written: Study, study: Study, out: str, console: Console, log: Con
     for line in (*listing(bad_records(study.arms), "summary.json will list them all"), *study.remarks):
         log.print(Text(line.strip()), soft_wrap=True)
     site = find_site(written, study, out)
-    site.requirements.vet_all(site.nodes)
+    site.requirements.vet_all(site.terms.vetted)
     with Heartbeat(site.archive, site.store) as heartbeat:  # from here on, `hamo store clean` keeps away
         tracker = Tracker(study.name, study.settings.wandb, site.archive.desk)
         _compute(written, study, site, started, heartbeat, tracker, log)
@@ -114,7 +113,7 @@ def _compute(
     for damaged in sorted(store.damaged):
         log.print(Text(f"Damaged, and so computed again: {damaged}"), soft_wrap=True)
     devices = f"{hardware.gpus} GPUs" if hardware.gpus else f"{hardware.total_cores} CPU cores"
-    devices += f" of {len(site.nodes)} nodes" * (len(site.nodes) > 1)
+    devices += f" of {len(site.terms.vetted)} nodes" * (len(site.terms.vetted) > 1)
     counts = f"arms {len(study.arms)}, seeds {len(study.seeds)}, trials to run {len(work)} of {len(trials)}"
     log.print(Text(f"{study.name}: {counts}, on {devices}"), soft_wrap=True)
 

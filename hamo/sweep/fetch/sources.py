@@ -5,7 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hamo.envs.alfworld.games import ROOT
 from hamo.envs.folders import data_home, environment_folder
+from hamo.envs.webshop.tagger import MODEL
 from hamo.sweep.fetch import contents, unpack
 from hamo.sweep.fetch.items import Download, Item
 
@@ -76,7 +78,7 @@ def _released(base: str, name: str, size: int | None) -> Download:
 def _games() -> Item:
     texts = _released(f"{ALFWORLD}/0.4.0", "json_2.1.2_tw-pddl.zip", 36_493_542)
     tasks = _released(f"{ALFWORLD}/0.2.2", "json_2.1.1_json.zip", 72_018_818)
-    return Item(environment_folder("alfworld") / "json_2.1.1", (texts, tasks), contents.games, unpack.games)
+    return Item(environment_folder("alfworld") / ROOT, (texts, tasks), contents.games, unpack.games)
 
 
 def _shop(name: str, drive_id: str, size: int, inspect: Inspect) -> Item:
@@ -86,8 +88,8 @@ def _shop(name: str, drive_id: str, size: int, inspect: Inspect) -> Item:
 
 def _tagger() -> Item:
     wheel = _released(SPACY, "en_core_web_sm-3.8.0-py3-none-any.whl", 12_800_000)
-    build = partial(unpack.wheel, "en_core_web_sm/en_core_web_sm-3.8.0")
-    return Item(environment_folder("webshop") / "en_core_web_sm", (wheel,), partial(contents.pipeline, "3.8.0"), build)
+    build = partial(unpack.wheel, f"{MODEL}/{MODEL}-3.8.0")
+    return Item(environment_folder("webshop") / MODEL, (wheel,), partial(contents.pipeline, "3.8.0"), build)
 
 
 def _list(task: str, file: str, size: int, inspect: Inspect) -> Item:
