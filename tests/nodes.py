@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from more_itertools import unique_everseen
 
 from tests.command import ON_CPU, User
 
@@ -25,9 +26,12 @@ RAYS_OWN = (
 )
 
 
-def free_port():
+def _any_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+free_port = unique_everseen(iter(_any_port, None)).__next__  # the kernel may offer one again before it is in use
 
 
 def wait_for(condition, seconds=120):

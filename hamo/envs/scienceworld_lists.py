@@ -17,6 +17,7 @@ from hamo.envs.folders import data_home
 Variation = tuple[str, int]  # a task type and a number
 
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
+LIST_FILES = {split: f"eto_sciworld_{split}_indices.json" for split in SPLITS}
 FETCH = "Run `hamo data fetch scienceworld`."
 
 
@@ -38,7 +39,7 @@ def current_name(name: str) -> str:
 
 
 def eto_lists() -> Lists:
-    listed = {split: _read(data_home() / "splits" / f"eto_sciworld_{split}_indices.json") for split in SPLITS}
+    listed = {split: _read(data_home() / "splits" / name) for split, name in LIST_FILES.items()}
     return _divide(listed["train"], listed["dev"], listed["test"])
 
 

@@ -43,7 +43,7 @@ SAMPLES = ("alfworld.splits=disjoint", "webshop.catalogue=small", "webshop.split
 
 def test_every_shipped_sweep_is_listed_here():
     others = {"domains", "quick", "smoke", "task_types", "evoharness_parts", "hcl_budget", "memoharness_parts"}
-    assert set(shipped()) == {*ARMS, *others, "cards_or_weights", "revisits"}
+    assert set(shipped()) == {*ARMS, *others, "cards_or_replay", "cards_or_weights", "revisits"}
 
 
 @pytest.mark.parametrize("name", ARMS)

@@ -30,6 +30,7 @@ KINDS = (
 )
 TRAIN, SEEN, UNSEEN = FOLDERS = ("train", "valid_seen", "valid_unseen")
 ROOT, GAME_FILE = "json_2.1.1", "game.tw-pddl"
+TASK_FILE = "traj_data.json"
 MAX_GAME_MB = 16  # official games take about 0.1
 INDEX_VERSION = 1
 FETCH = "Run `hamo data fetch alfworld`, or set ALFWORLD_DATA to the folder that holds json_2.1.1."
@@ -94,7 +95,7 @@ def find_games(folder: Path) -> Games:
     if unsolvable := len(stamps) - len(games):
         skipped["not flagged solvable"] = unsolvable
     if not games:
-        raise InputError(f"There is no playable ALFWorld game ({GAME_FILE} beside traj_data.json) in {root}. {FETCH}")
+        raise InputError(f"There is no playable ALFWorld game ({GAME_FILE} beside {TASK_FILE}) in {root}. {FETCH}")
     examples = {game.edition: game.name for game in games}
     if len(examples) > 1:
         raise InputError(
@@ -114,7 +115,7 @@ def _survey(root: Path) -> tuple[dict[str, tuple[int, ...]], Counter[str]]:
             files = os.listdir(f"{root}/{name}")  # noqa: PTH208
             if "movable" in name or "Sliced" in name or not _TASK_FOLDER.fullmatch(name.split("/")[1]):
                 skipped["of an unsupported task type"] += 1
-            elif missing := [file for file in (GAME_FILE, "traj_data.json") if file not in files]:
+            elif missing := [file for file in (GAME_FILE, TASK_FILE) if file not in files]:
                 skipped[f"without {missing[0]}"] += 1
             else:
                 stat = os.stat(f"{root}/{name}/{GAME_FILE}")  # noqa: PTH116

@@ -65,6 +65,10 @@ class WebShopSettings:
         min_length=1,
     )
 
+    @property
+    def human(self) -> bool:
+        return self.goals == "human" if self.goals else self.catalogue == "full"
+
     def check(self) -> None:
         """Also builds the index, if this machine lacks it."""
         known = self._categories()
@@ -89,8 +93,7 @@ class WebShopSettings:
     def environment(self) -> WebShop:
         from hamo.envs.webshop.environment import Sources, WebShop
 
-        human = self.goals == "human" if self.goals else self.catalogue == "full"
-        if self.splits == "eto" and not (human and self.catalogue == "full"):
+        if self.splits == "eto" and not (self.human and self.catalogue == "full"):
             raise InputError(
                 "webshop.splits: ETO's lists are for the full catalogue's human goals. "
                 "Use webshop.catalogue=full with webshop.goals=human, or webshop.splits=disjoint."
@@ -104,7 +107,7 @@ class WebShopSettings:
             )
         lists = data_home() / "splits" if self.splits == "eto" else None
         return WebShop.of(
-            Sources(products, attributes, folder / INSTRUCTIONS if human else None, lists), self.price_seed
+            Sources(products, attributes, folder / INSTRUCTIONS if self.human else None, lists), self.price_seed
         )
 
     def remarks(self) -> list[str]:

@@ -10,7 +10,7 @@ from hamo.core.errors import InputError
 from hamo.core.records import environment_of
 from hamo.envs.alfworld.games import ROOT
 from hamo.envs.folders import environment_folder, named_file
-from hamo.envs.scienceworld_lists import SPLITS
+from hamo.envs.scienceworld_lists import LIST_FILES
 from hamo.envs.webshop.settings import CATALOGUES, INSTRUCTIONS
 from hamo.envs.webshop.splits import ETO_LISTS
 from hamo.envs.webshop.tagger import MODEL, find_model
@@ -28,7 +28,7 @@ from hamo.sweep.schema import find, suggestion
 from hamo.sweep.study import Study, expand_study
 
 FETCHABLE = tuple(name for name in ENVIRONMENTS if name != "text")
-SCIENCEWORLD_LISTS = tuple(f"eto_sciworld_{split}_indices.json" for split in SPLITS)
+SCIENCEWORLD_LISTS = tuple(LIST_FILES.values())
 FETCH = "Run `hamo data fetch` with the same sweep."
 OWN_QUESTIONS = "A text stream's files are your own. Check them with `hamo data check MANIFEST --env text`."
 OWN_FILES = "A plug-in's files are your own. Give its sweep to fetch the models."
@@ -119,7 +119,7 @@ def _environment_files(settings: Settings) -> Iterator[str]:
     if "webshop" in settings.environments():
         shop = settings.webshop
         yield from (*_tagger(), *CATALOGUES[shop.catalogue])
-        if shop.goals == "human" or (shop.goals is None and shop.catalogue == "full"):
+        if shop.human:
             yield INSTRUCTIONS
         if shop.splits == "eto":
             yield from ETO_LISTS

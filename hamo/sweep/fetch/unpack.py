@@ -13,13 +13,12 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from hamo.envs.alfworld.games import GAME_FILE, ROOT
+from hamo.envs.alfworld.games import GAME_FILE, ROOT, TASK_FILE
 from hamo.sweep.fetch.items import FetchError
 
 MAX_BYTES = 10_000_000_000  # per archive; ALFWorld's largest unpacks to under 2 GB
 MAX_FILES = 200_000
 MAX_LINE_BYTES = 10_000_000
-TASK_FILE = "traj_data.json"
 ROLES = {"prompter": "user", "assistant": "assistant"}
 
 
