@@ -99,6 +99,7 @@ def test_three_arms_with_hostile_text_and_the_way_from_a_score_to_its_episodes(h
     assert HOSTILE in replies
 
 
+@pytest.mark.slow
 def test_forty_arms_whose_transcripts_do_not_all_fit(tmp_path, browse, monkeypatch):
     make_study(tmp_path / "large", arms=40, seeds=2, tasks=8, turns=3)
     monkeypatch.setattr(viewer, "PACKED_BYTES", 300_000)

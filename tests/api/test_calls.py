@@ -83,6 +83,6 @@ def test_only_the_storages_errors_are_laid_to_it(monkeypatch):
     def fail(*_):
         raise PermissionError(13, "Permission denied", "java")
 
-    monkeypatch.setattr("hamo.sweep.study.expand_study", fail)
+    monkeypatch.setattr("hamo.sweep.plan.make_plan", fail)
     answer = child._answer("plan", {"sweep": "smoke", "overrides": [], "out": "runs"})
     assert answer == {"error": "HamoError", "message": "java: Permission denied."}

@@ -52,6 +52,7 @@ def test_a_study_on_two_nodes_and_s3_matches_one_node_and_leaves_no_secret_or_pr
         assert [file for file in files if secret.encode() in file.read_bytes()] == []
 
 
+@pytest.mark.slow
 def test_an_output_folder_that_would_vanish_with_the_job_is_refused(submitter):
     submitter.run(out="runs", status=1)
     assert "vanishes with the job" in submitter.output and "exit code 2" in submitter.output

@@ -9,6 +9,7 @@ from tests.scripted import hamo
 from tests.wandb_files import offline_runs
 
 
+@pytest.mark.slow
 def test_a_batch_system_s_sigterm_ends_the_run_in_good_order(user):
     process = user.start("method=model_only")
     until(lambda: user.stored("expert"), process)

@@ -4,11 +4,12 @@ import csv
 import json
 import shutil
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from hamo.analysis.archive import Archive, flatten
+from hamo.analysis.archive import ADDED, Archive, flatten
 from hamo.analysis.gathered import Gathered
 from hamo.core.errors import InputError
 from hamo.envs.alfworld.games import KINDS
@@ -217,7 +218,9 @@ def test_a_released_study_keeps_its_settings_and_so_its_files_and_runs(tmp_path)
     with tarfile.open(Path(__file__).parents[1] / "store" / "formats" / "1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     for arm in Archive(tmp_path / "lab").study().arms:
-        assert dict(flatten(_relevant(settings_of(f"method={arm.settings['method']}")))).keys() == arm.dotted.keys()
+        today = dict(flatten(_relevant(settings_of(f"method={arm.settings['method']}"))))
+        assert today.keys() - ADDED.keys() == arm.dotted.keys()
+        assert replace(arm, settings=today | arm.dotted).protocol == arm.protocol
 
 
 def test_only_methods_that_imitate_need_experts(sample_data):

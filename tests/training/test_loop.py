@@ -155,6 +155,7 @@ def preferring(train, job):
     return replace(job, parent=train.adapter, preferences=rejected)
 
 
+@pytest.mark.slow
 def test_pitfall_19_one_worker_ddp_and_fsdp2_agree_with_batches_smaller_than_the_team(
     trainer, train, job, preferring, tmp_path
 ):

@@ -101,7 +101,7 @@ def test_invariant_4_patterns_need_a_streak(lab, learned, streak, distillations)
     assert [(p.rounds, len(p.cases)) for p in patterns[-1:]] == [((1, 3), 3)] * bool(distillations)
     assert ("Cause 0 2." in cast.prompts["edit"][-1]) == (streak == 2)
     assert all(("Cause 0 2." in prompt) == bool(distillations) for prompt in cast.prompts["adapt"])
-    assert any("below memoharness.streak" in remark for remark in trial.notes[1]["remarks"]) == (streak == 4)
+    assert any("below memoharness.streak" in remark for remark in trial.notes[1].get("remarks", ())) == (streak == 4)
 
 
 def test_invariant_4_a_success_in_between_prevents_a_pattern(lab):
