@@ -153,7 +153,7 @@ def test_invariant_7_an_unusable_patch_changes_nothing_and_is_counted(lab, learn
 @pytest.mark.parametrize(("rank", "remarked"), [("reward", False), ("successes", True)])
 def test_the_reader_is_told_when_tokens_alone_select(lab, rank, remarked):
     trial = lab.trial(*ONE_STAGE, f"memoharness.rank={rank}", compute=Cast(edit=HALF))
-    assert any("tokens alone" in remark for remark in trial.notes[1]["remarks"]) == remarked
+    assert any("tokens alone" in remark for remark in trial.notes[1].get("remarks", ())) == remarked
 
 
 def test_a_change_that_is_only_repeated_counts_once(lab):
