@@ -1,7 +1,8 @@
 """A memory of bounded size, which keeps the cards that cover most others."""
 
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+
+from more_itertools import roundrobin
 
 from hamo.core.keys import OPTIONAL
 from hamo.core.settings import setting
@@ -22,4 +23,4 @@ def capped(memory: Memory, cap: int | None, neighbours: int) -> Memory:
         return memory
     domains = map(memory.of, sorted({card.domain for card in memory.cards}))
     ranked = [[own.cards[row].id for row in by_coverage(own, neighbours)[0]] for own in domains]
-    return memory.without([card for card in chain(*zip_longest(*ranked)) if card is not None][cap:])
+    return memory.without(list(roundrobin(*ranked))[cap:])

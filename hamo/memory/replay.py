@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
 from typing import Literal
+
+from more_itertools import roundrobin
 
 from hamo.core.keys import generator
 from hamo.core.records import Trajectory
@@ -26,7 +27,7 @@ def sample_replay(
     rng = generator(seed)
     shuffled = [rng.sample(stage, len(stage)) for stage in pool]
     rng.shuffle(shuffled)  # so that no stage always gets the remainder
-    queue = [trajectory for trajectory in chain(*zip_longest(*shuffled)) if trajectory is not None]
+    queue = list(roundrobin(*shuffled))
     if settings.sampler == "uniform":
         rng.shuffle(queue)
     return sorted(queue[: math.ceil(round(settings.ratio * anchors, 9))], key=lambda trajectory: trajectory.id)
