@@ -52,4 +52,4 @@ retrieval.embedder: sentence-transformers/all-MiniLM-L6-v2
 lora.dropout: 0
 # Every trained arm gets the same number of updates.
 train: {steps: 16, batch_size: 1, learning_rate: 1.2e-3}
-eval: {max_turns: 7, max_tokens: 40, loss: true}
+eval: {max_turns: 7, max_tokens: 40, loss: true, untaught: false}

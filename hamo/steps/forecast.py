@@ -5,7 +5,7 @@ A job's key holds the settings that its steps depend on, so that jobs are shared
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -148,7 +148,7 @@ class Forecast:
         self._adapter = fingerprint(self._adapter, limits, inputs)
         self.jobs.append(Job("explore", self._adapter, self.stage, self.domain, self._playing(role), self._play(size)))
 
-    def evaluate(self) -> None:
+    def evaluate(self, domains: Iterable[str]) -> None:
         settings, asked = self.settings, self.settings.eval
         cards = bool(self.memory) and asked.cards != "none"
         shown = (self.memory, settings.cards.layout, settings.prompts.experience, settings.release) if cards else ()
@@ -157,7 +157,7 @@ class Forecast:
         rules = EvalSettings(cards="none", **{name: getattr(asked, name) for name in playing})
         bare = asked.adapter == "none" and any(job.kind == "train" for job in self.jobs)
         played, self._tested = self._tested or ("" if bare else self._adapter), ""
-        for domain in settings.stream:
+        for domain in domains:
             size = size_of(settings, domain, asked.split)
             agent, model = (played, (*shown, *chosen)), (settings.model, self._machine, settings.context)
             tasks = settings.domain(domain), settings.data.eval_per_task, settings.data.seed, settings.prompts.opening

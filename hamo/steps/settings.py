@@ -61,6 +61,9 @@ class PromptSettings:
 @dataclass(frozen=True)
 class EvalSettings:
     split: Literal["test", "dev"] = setting("test", "The evaluated split. Tune settings on dev.")
+    untaught: bool = setting(
+        True, "Also test domains that no stage has taught yet. The untrained model meets all in any case.", **OPTIONAL
+    )
     cards: Literal["retrieved", "none", "random", "other_domain"] = setting(
         "retrieved",
         "The cards in testing: the nearest, none, random ones of the task's domain, or the nearest of other domains.",

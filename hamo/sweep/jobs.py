@@ -15,12 +15,12 @@ MARKS = "jobs"
 
 
 def forecast(settings: Settings, seed: int, on_gpu: bool) -> list[Job]:
-    work = Forecast(settings, seed, on_gpu)
-    work.evaluate()
+    work, method = Forecast(settings, seed, on_gpu), METHODS[settings.method]
+    work.evaluate(method.tested(settings, 0))
     for stage in settings.order:
         work.reach(str(stage))
-        METHODS[settings.method].forecast(work)
-        work.evaluate()
+        method.forecast(work)
+        work.evaluate(method.tested(settings, work.stage))
     if not settings.plugin(settings.method):
         return work.jobs
     # A user's method may read any setting, so none of its work is known to equal another arm's.

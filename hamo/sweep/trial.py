@@ -72,7 +72,8 @@ async def walk(
 
     def reach(state: Any, stage: int, trained: str) -> None:
         """Evaluation runs beside the next stage, and never delays it."""
-        pending.extend(asyncio.create_task(test(state, stage, trained, domain)) for domain in settings.stream)
+        domains = method.tested(settings, stage)
+        pending.extend(asyncio.create_task(test(state, stage, trained, domain)) for domain in domains)
         result.learned = stage
         on_change(result)
 
