@@ -22,7 +22,7 @@ from hamo.analysis.results import Failure, Spending, TrialResult, show
 from hamo.core.errors import InputError, StoreError
 from hamo.core.keys import fingerprint
 from hamo.steps.recorded import Report
-from hamo.steps.settings import Settings
+from hamo.steps.settings import EvalSettings, Settings
 from hamo.steps.step import codec
 from hamo.store.places import Place, Remote, drafting, opened, publish
 
@@ -56,6 +56,13 @@ class ArmRecord:
     @cached_property
     def dotted(self) -> dict[str, Any]:
         return dict(flatten(self.settings))
+
+    @cached_property
+    def tests(self) -> int:
+        """The evaluations of a complete trial."""
+        own, asked = self.settings, EvalSettings(untaught=self.dotted.get("eval.untaught", True))
+        settings = Settings(stream=tuple(own["stream"]), parts=own["parts"], eval=asked)
+        return sum(len(settings.tested(self.taught[:stage])) for stage in range(len(self.taught) + 1))
 
     @cached_property
     def protocol(self) -> str:

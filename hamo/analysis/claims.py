@@ -18,6 +18,7 @@ METRICS = {
     "loss_rise": "A domain's final loss less its loss just after it was last taught. Positive is forgetting.",
 }
 TRANSFER = ("learning", "backward_transfer", "forgetting", "forward_transfer", "loss_rise")  # of several domains
+OF_UNTAUGHT = ("average", "forward_transfer")  # these need scores on domains that have not been taught yet
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def effects(arms: Sequence[ArmScores]) -> list[Effect]:
     ):
         return []
     found = []
-    for outcome in OUTCOMES:
+    for outcome in ["final"] if any(arm.taught_only for arm in arms) else OUTCOMES:
         lessons = [each for arm in arms for each in _lessons(arm, outcome) if not np.isnan(each.values).all()]
         if lessons:
             # A first stage has no predecessor, and how well it does alone must not count for or against one.

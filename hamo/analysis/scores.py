@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hamo.analysis.claims import METRICS, NATS, unit_of
+from hamo.analysis.claims import METRICS, NATS, OF_UNTAUGHT, unit_of
 from hamo.analysis.statistics import Estimate, Floats
 
 Seed = int | str
@@ -52,7 +52,14 @@ class ArmScores:
         for seed, transfer in enumerate(self._transfers):
             for name, terms in transfer.items():
                 metrics.setdefault(name, np.full(len(self.matrix), np.nan))[seed] = np.mean([*terms.values()])
-        return metrics
+        return {name: values for name, values in metrics.items() if name not in OF_UNTAUGHT or not self.taught_only}
+
+    @cached_property
+    def taught_only(self) -> bool:
+        """Whether it has scores from stage 1, and yet none on the domains that were still to be taught."""
+        ahead = np.array([[self.unseen(at, domain) for domain in self.domains] for at in range(len(self.stages))])[1:]
+        scored = (self.matrix[:, 1:] >= 0).any(axis=0)
+        return bool(ahead.any() and np.array_equal(scored, ~ahead))
 
     def behind(self, metric: str) -> set[str]:
         """The domains that a metric of transfer is a mean over, which depend on the order."""

@@ -56,7 +56,7 @@ class Tracker:
         if not trial.complete or self.problem or (self._marker(run_id).exists() and run_id not in self._runs):
             return
         with self._guarded():
-            self._log(arm, trial.seed, [*_loss_rows(training_losses(trial.notes)), *_result_rows(trial)])
+            self._log(arm, trial.seed, [*_loss_rows(training_losses(trial.notes)), *_result_rows(arm, trial)])
             self._end(run_id)
 
     def summarise(self, tables: Mapping[str, Table], plots: Mapping[str, Plot], findings: Sequence[str]) -> None:
@@ -175,7 +175,7 @@ def _loss_rows(losses: Sequence[float]) -> list[dict[str, Any]]:
     return [{"update": update, "train/loss": loss} for update, loss in enumerate(losses, 1)]
 
 
-def _result_rows(trial: TrialRecord) -> Iterator[dict[str, Any]]:
+def _result_rows(arm: ArmRecord, trial: TrialRecord) -> Iterator[dict[str, Any]]:
     rounds = (each for _, notes in sorted(trial.notes.items()) for each in notes.get("preferences", ()))
     losses = (loss for each in rounds for loss in each["losses"])
     yield from ({"dpo_update": update, "dpo/loss": loss} for update, loss in enumerate(losses, 1))
@@ -186,5 +186,6 @@ def _result_rows(trial: TrialRecord) -> Iterator[dict[str, Any]]:
         row: dict[str, Any] = {"stage": stage}
         for measure in ("score", "loss"):
             values = {f"{measure}/{e.domain}": v for e in own if (v := getattr(e, measure)) is not None}
-            row |= values | ({f"{measure}/mean": fmean(values.values())} if len(values) == len(own) else {})
+            whole = len(values) == len(arm.settings["stream"])
+            row |= values | ({f"{measure}/mean": fmean(values.values())} if whole else {})
         yield row

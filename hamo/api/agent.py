@@ -2,11 +2,12 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,9 +19,23 @@ from hamo.core.endpoints import SHARED_KEY
 from hamo.core.errors import EndpointError, InputError
 from hamo.core.keys import derive_seed
 from hamo.core.protocols import EnvironmentSettings, Simulator
-from hamo.core.records import Adapter, Backbone, Checkpoint, Completion, Opening, Outcome, Request, Served, Split, Task
-from hamo.memory.retrieval import Vectors
+from hamo.core.records import (
+    Adapter,
+    Backbone,
+    Checkpoint,
+    Completion,
+    Opening,
+    Outcome,
+    Request,
+    Served,
+    Split,
+    Task,
+    Turn,
+)
+from hamo.memory.retrieval import Memory, Vectors
 from hamo.methods.prompting import chat_agent, informed_agents
+from hamo.methods.stalls import resuming
+from hamo.rollout.agent import ChatAgent
 from hamo.rollout.renderer import load_renderer
 from hamo.rollout.transcript import Generate, Transcript
 from hamo.steps.steps import Steps
@@ -76,15 +91,32 @@ class Agent:
         It raises `PromptTooLong` where evaluation would end the episode at the context's limit.
         """
         self._section(domain)
-        settings, seed, agent = self.settings, self._manifest.seed, chat_agent(self.settings, domain)
-        if self.memory and self.memory.cards:
-            nothing = cast(Any, None)
-            steps = _Unstored(nothing, settings, nothing, seed, self._manifest.stage, embedder=self._embed)
-            [agent] = _finish(informed_agents(None, self.memory, domain, [opening], steps))
-        player, draw = agent.start(opening), derive_seed(seed, "evaluate", opening.task.id, repeat)
-        renderer = load_renderer(self._model)
-        model = Transcript(self._generate, renderer, settings.context, self._adapter, settings.eval.decoding, draw)
-        return lambda outcome: _finish(player.turn(model, outcome)).action or ""
+        turns = self._actions(opening, domain, repeat)
+        next(turns)
+        return turns.send
+
+    def _actions(self, opening: Opening, domain: str, repeat: int) -> Generator[str, Outcome | None]:
+        """Each attempt after the first begins at a stall, by making the earlier moves again under other cards."""
+        settings, seed, nothing = self.settings, self._manifest.seed, cast(Any, None)
+        steps = _Unstored(nothing, settings, nothing, seed, self._manifest.stage, embedder=self._embed)
+        agent, memory, renderer = chat_agent(settings, domain), self.memory or Memory(), load_renderer(self._model)
+        if memory.cards:
+            [agent] = _finish(informed_agents(None, memory, domain, [opening], steps))
+        limit = settings.eval.stall_limit if settings.eval.retrieves_again and memory.cards else 0
+        generate, turns, outcome = self._generate, list[Turn](), (yield "")
+        for attempt in count():
+            draw = derive_seed(seed, "evaluate", opening.task.id, repeat, *[attempt - 1] * (attempt > 0))
+            model = Transcript(generate, renderer, settings.context, self._adapter, settings.eval.decoding, draw)
+            player = agent.start(opening)
+            for earlier in [None, *(turn.outcome for turn in turns)][:-1]:
+                _finish(player.turn(model, earlier))
+            resumed: dict[int, ChatAgent] = {}
+            while not resumed:
+                move = _finish(player.turn(model, outcome))
+                turns.append(Turn(move, outcome := (yield move.action or "")))
+                if attempt < limit:
+                    resumed = _finish(resuming({0: (opening, agent, turns)}, memory, domain, steps))
+            agent = resumed[0]
 
     def _section(self, domain: str) -> EnvironmentSettings:
         if domain not in self.settings.stream:

@@ -35,13 +35,9 @@ class Method[State](ABC):
         """What `learn` would compute at this stage, for `hamo plan`."""
         work.unknown()
 
-    def tested(self, settings: Settings, stage: int) -> list[str]:
-        """The domains that are tested after so many stages."""
-        if settings.eval.untaught or self.at_once or not stage:
-            return list(settings.stream)
-        stages = settings.stages()
-        taught = {stages[str(name)][0] for name in settings.order[:stage]}
-        return [domain for domain in settings.stream if domain in taught]
+    def taught(self, settings: Settings) -> tuple[str, ...]:
+        """What each stage teaches, as the outputs name it."""
+        return tuple("all" if self.at_once else str(stage) for stage in settings.order)
 
     def trains(self, settings: Settings) -> bool:
         """Whether its stages train an adapter."""

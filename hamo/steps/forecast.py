@@ -148,7 +148,7 @@ class Forecast:
         self._adapter = fingerprint(self._adapter, limits, inputs)
         self.jobs.append(Job("explore", self._adapter, self.stage, self.domain, self._playing(role), self._play(size)))
 
-    def evaluate(self, domains: Iterable[str]) -> None:
+    def evaluate(self, domains: Iterable[str], loss: bool) -> None:
         settings, asked = self.settings, self.settings.eval
         cards = bool(self.memory) and asked.cards != "none"
         shown = (self.memory, settings.cards.layout, settings.prompts.experience, settings.release) if cards else ()
@@ -163,10 +163,10 @@ class Forecast:
             tasks = settings.domain(domain), settings.data.eval_per_task, settings.data.seed, settings.prompts.opening
             episodes = replace(size, tasks=size.tasks * rules.repeats)
             work: dict[tuple[object, ...], Mapping[str, float]] = {(self._seed, rules): self._play(episodes, cards)}
-            if asked.stall and cards and not chosen:
+            if asked.retrieves_again and cards:
                 resumed = replace(episodes, tasks=episodes.tasks * STALLED * asked.stall_limit)
                 work[self._seed, rules, asked.stall, asked.stall_limit] = self._play(resumed, cards)
-            if asked.loss:
+            if loss:
                 length = self._demonstration(replace(size, turns=min(size.turns, asked.max_turns)), cards)
                 draw = self._seed if "random" in chosen else None  # a loss samples nothing else
                 work[draw, asked.split, asked.max_turns] = {"tokens_encoded": size.tasks * length}

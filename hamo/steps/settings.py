@@ -1,5 +1,6 @@
 """The settings of one arm. Each has a default, and each can be varied by its dotted name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -84,6 +85,10 @@ class EvalSettings:
     ceiling: bool = setting(
         True, "Also play the expert on the evaluated tasks, under the turn limit. Not on WebShop or text."
     )
+
+    @property
+    def retrieves_again(self) -> bool:
+        return bool(self.stall) and self.cards == "retrieved"
 
     @property
     def decoding(self) -> Decoding:
@@ -227,6 +232,12 @@ class Settings:
             engine if self.engine == "auto" else self.engine,
             precision if self.precision == "auto" else self.precision,
         )
+
+    def tested(self, taught: Sequence[object]) -> list[str]:
+        """The domains that are tested after these stages. One that the stream does not name teaches all of it."""
+        stages = self.stages()
+        known = {stages[name][0] if name in stages else None for name in map(str, taught)}
+        return [domain for domain in self.stream if self.eval.untaught or not known or known & {domain, None}]
 
     def stages(self) -> dict[str, tuple[str, int]]:
         """Each stage's name, with its domain and part, in the stream's own order."""

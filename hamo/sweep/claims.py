@@ -4,10 +4,11 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hamo.analysis.claims import METRICS, NATS, TRANSFER, Claim, Expectation, margin_of, unit_of
+from hamo.analysis.claims import METRICS, NATS, OF_UNTAUGHT, TRANSFER, Claim, Expectation, margin_of, unit_of
 from hamo.analysis.results import OWN_AGENT, Arm
 from hamo.core.errors import InputError
 from hamo.methods import METHODS
+from hamo.steps.settings import Settings
 from hamo.sweep.schema import STUDY_SPECS, Spec, suggestion
 
 FIELDS: dict[str, Any] = {"arm": str, "reference": str, "metric": str, "expect": Expectation, "margin": float}
@@ -37,6 +38,10 @@ def complete_claim(given: Mapping[str, Any], reference: str, margin: float) -> C
     return Claim(**{"reference": reference, **usual, **given, "metric": metric})
 
 
+def _leaves_out_tests(settings: Settings) -> bool:
+    return len(settings.tested(METHODS[settings.method].taught(settings)[:1])) < len(settings.stream)
+
+
 def claim_problem(claim: Claim, arms: Sequence[Arm]) -> str | None:
     """Why these arms could never settle the claim."""
     settings = {arm.name: arm.settings for arm in arms}
@@ -54,6 +59,9 @@ def claim_problem(claim: Claim, arms: Sequence[Arm]) -> str | None:
         staged = len(shared) > 1 and not any(METHODS[each.method].at_once for each in (ours, theirs))
         possible += [name for name in METRICS if staged or name not in TRANSFER]
         possible = [name for name in possible if name != "average" or min(len(ours.order), len(theirs.order)) > 1]
+    if claim.metric in OF_UNTAUGHT:
+        for name in (name for name in (claim.arm, claim.reference) if _leaves_out_tests(settings[name])):
+            return f"{claim.metric} needs scores on untaught domains, which {name} lacks. Set `eval.untaught: true`."
     if claim.metric not in possible:
         return f"{claim.arm} and {claim.reference} share no metric {claim.metric!r}. Choose from {', '.join(possible)}."
     for name in (claim.arm, claim.reference) if unit_of(claim.metric) == NATS else ():

@@ -31,7 +31,7 @@ async def evaluate[State](
         episodes = await steps.test(domain, list(zip(tasks, agents, strict=True)), repeat)
         if not any(episode.turns for episode in episodes):
             raise MethodError(f"No {domain} task's opening fits the model's context. Raise context, or shorten it.")
-        if settings.stall and settings.cards == "retrieved" and (memory := method.memory(state)) and memory.cards:
+        if settings.retrieves_again and (memory := method.memory(state)) and memory.cards:
             played = list(zip(openings, agents, episodes, strict=True))
             return await retrieving_again(played, memory, domain, repeat, steps)
         return episodes

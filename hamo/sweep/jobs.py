@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from hamo.analysis.results import TrialResult
+from hamo.analysis.results import OWN_AGENT, TrialResult
 from hamo.core.keys import fingerprint
 from hamo.methods import METHODS
 from hamo.steps.forecast import Forecast, Job
@@ -16,11 +16,12 @@ MARKS = "jobs"
 
 def forecast(settings: Settings, seed: int, on_gpu: bool) -> list[Job]:
     work, method = Forecast(settings, seed, on_gpu), METHODS[settings.method]
-    work.evaluate(method.tested(settings, 0))
+    taught, loss = method.taught(settings), settings.eval.loss and settings.method not in OWN_AGENT
+    work.evaluate(settings.stream, loss)
     for stage in settings.order:
         work.reach(str(stage))
         method.forecast(work)
-        work.evaluate(method.tested(settings, work.stage))
+        work.evaluate(settings.tested(taught[: work.stage]), loss)
     if not settings.plugin(settings.method):
         return work.jobs
     # A user's method may read any setting, so none of its work is known to equal another arm's.

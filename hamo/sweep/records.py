@@ -25,7 +25,7 @@ from hamo.sweep.plugins import record_of
 from hamo.sweep.preflight import find_models
 from hamo.sweep.rates import Rates
 from hamo.sweep.study import Study
-from hamo.sweep.trial import Trial, taught
+from hamo.sweep.trial import Trial
 
 PACKAGES = (
     *("hamo", "alfworld", "numpy", "peft", "ray", "scienceworld", "sentence-transformers", "spacy", "textworld"),
@@ -53,15 +53,8 @@ def describe_study(
         }
         sources = sources_of(arm, models, digest)
         varied = {name: show(value) for name, value in arm.varied.items()}
-        arms.append(
-            (
-                arm,
-                models,
-                ArmRecord(
-                    arm.name, settings, sources, varied, taught(arm.settings), rates.of(plain.settings).seconds_per
-                ),
-            )
-        )
+        taught, prices = METHODS[arm.settings.method].taught(arm.settings), rates.of(plain.settings).seconds_per
+        arms.append((arm, models, ArmRecord(arm.name, settings, sources, varied, taught, prices)))
     trials = [
         Trial(arm, seed, models, record, forecast(plain.settings, seed, on_gpu))
         for seed in ready.seeds

@@ -20,13 +20,12 @@ def read_status(archive: Archive) -> dict[str, Any]:
     failures = []
     for arm in study.arms:
         trials = [archive.open(arm, seed).record for seed in study.seeds]
-        stages, domains = len(arm.settings["order"]), len(arm.settings["stream"])
         arms.append(
             {
                 "name": arm.name,
                 "trials": [sum(trial.complete for trial in trials), len(trials)],
-                "stages": [sum(trial.learned for trial in trials), stages * len(trials)],
-                "scores": [sum(len(trial.evaluations) for trial in trials), (stages + 1) * domains * len(trials)],
+                "stages": [sum(trial.learned for trial in trials), len(arm.taught) * len(trials)],
+                "scores": [sum(len(trial.evaluations) for trial in trials), arm.tests * len(trials)],
                 "failed": sum(trial.failure is not None for trial in trials),
             }
         )

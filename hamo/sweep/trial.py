@@ -49,7 +49,7 @@ async def walk(
     """
     settings = trial.arm.settings
     method = METHODS[settings.method]
-    result = TrialResult(trial.arm, trial.seed)
+    result, taught = TrialResult(trial.arm, trial.seed), method.taught(settings)
     pending: list[asyncio.Task[None]] = []
     learning, final_test = set[str](), set[str]()  # the keys of their steps
 
@@ -58,7 +58,7 @@ async def walk(
         return Steps(own, settings, trial.models, trial.seed, stage, result.notes.setdefault(stage, {}))
 
     async def test(state: Any, stage: int, trained: str, domain: str) -> None:
-        steps = steps_at(stage, final_test if stage == len(taught(settings)) else None)
+        steps = steps_at(stage, final_test if stage == len(taught) else None)
         result.evaluations.append(await evaluate(method, state, trained, domain, steps, steps_at(stage)))
         result.evaluations.sort(key=lambda evaluation: (evaluation.stage, settings.stream.index(evaluation.domain)))
         on_change(result)
@@ -72,7 +72,7 @@ async def walk(
 
     def reach(state: Any, stage: int, trained: str) -> None:
         """Evaluation runs beside the next stage, and never delays it."""
-        domains = method.tested(settings, stage)
+        domains = settings.tested(taught[:stage])
         pending.extend(asyncio.create_task(test(state, stage, trained, domain)) for domain in domains)
         result.learned = stage
         on_change(result)
@@ -86,7 +86,7 @@ async def walk(
         reach(state, 0, "")
         for number, stage in enumerate(stages, 1):
             state = await method.learn(state, stage, steps_at(number, learning))
-            reach(state, number, taught(settings)[number - 1])
+            reach(state, number, taught[number - 1])
         if settings.eval.ceiling:
             pending.extend(asyncio.create_task(ceiling(each)) for each in settings.stream if _bounded(settings, each))
 
@@ -102,11 +102,6 @@ async def walk(
 def _bounded(settings: Settings, domain: str) -> bool:
     section = settings.domain(domain)
     return section.has_expert if isinstance(section, PluginSection) else environment_of(domain) not in WITHOUT_CEILING
-
-
-def taught(settings: Settings) -> tuple[str, ...]:
-    """What each stage teaches, as the outputs name it."""
-    return tuple("all" if METHODS[settings.method].at_once else str(stage) for stage in settings.order)
 
 
 def describe(error: BaseException) -> Failure:

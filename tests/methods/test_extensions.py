@@ -90,7 +90,7 @@ def test_a_stall_is_turns_in_a_row_with_no_news_and_no_better_score(answers, aft
     """`!` is an invalid action, and `+` an old answer with a better score."""
     outcomes = [Outcome(a.replace("+", "a"), 10 * ("+" in answers[: n + 1]), a != "!") for n, a in enumerate(answers)]
     turns = [Turn(Move(Reply("", False), ""), outcome) for outcome in outcomes]
-    assert find_stall(Opening(Task("", ""), "", "start"), turns, 2, after) == stall
+    assert find_stall(Opening(Task("", ""), "", "start"), turns[:-1], 2, after) == stall
 
 
 def test_a_stalled_episode_goes_on_from_its_stall_with_a_card_for_where_it_is(lab):

@@ -90,7 +90,7 @@ CHANGES = {
         }.items()
     },
 }
-VIEWS = {"eval.score": "final", "eval.ceiling": "false"}  # these choose among stored results
+VIEWS = {"eval.score": "final", "eval.ceiling": "false", "eval.untaught": "false"}  # they choose among results
 
 # Settings that matter only to some method or domain: the overrides that make them matter, a value, and what it needs.
 RECORDED = ("scienceworld.trajectories=a.jsonl",)

@@ -22,6 +22,7 @@ ARMS = """
       "<b>|[x](y)": {method: model_only}
       cards: {method: harness_only, memory.cap: 9, retrieval.k: 2, retrieval.threshold: 0.8}
       released: {release: true, eval.cards: random}
+      stalling: {eval.stall: 1, eval.stall_limit: 3}
       eto: {method: eto}
       joint: {method: joint}
       grpo: {method: grpo, grpo.updates: 1, grpo.tasks: 2, grpo.group: 4, grpo.reward: score}
@@ -53,7 +54,7 @@ def episodes_of(lab, arm, stage=2):
     return episodes[(episodes.arm == arm) & (episodes.seed == 0) & (episodes.stage == stage)]
 
 
-@pytest.mark.parametrize("arm", ["hamo", "<b>|[x](y)", "cards", "released", "eto", "joint", "grpo"])
+@pytest.mark.parametrize("arm", ["hamo", "<b>|[x](y)", "cards", "released", "stalling", "eto", "joint", "grpo"])
 def test_an_export_plays_as_it_was_evaluated(study, arm, qwen):
     folder = export(study, "--arm", arm)
     agent, compute, prompts = hamo.Agent(folder, {"model": qwen.checkpoint.path}), ScriptedCompute(), []
@@ -83,6 +84,7 @@ def test_an_export_plays_as_it_was_evaluated(study, arm, qwen):
         used = [each.adapter and contents(Path(each.adapter.path))["adapter_model.safetensors"] for each in same]
         assert weights in used and request.decoding == same[0].decoding
     assert compute.requests and (weights is None) == (arm == "cards")
+    assert arm != "stalling" or episodes_of(study, arm).cards.map(len).max() > 2
 
 
 def test_it_takes_the_last_training_of_the_chosen_stage_and_seed(study):

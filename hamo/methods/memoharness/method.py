@@ -85,7 +85,8 @@ class MemoHarness(Method[MemoState]):
         if settings.eval.cards == "none":
             work.consult(0, 0, 0, "without the bank", testing=True)
         elif own.adapt:
-            tested = sum(size_of(settings, domain, settings.eval.split).tasks for domain in settings.stream)
+            domains = settings.tested(settings.order[: work.stage])
+            tested = sum(size_of(settings, domain, settings.eval.split).tasks for domain in domains)
             work.consult(tested, *ADAPTING, own, settings.eval.split, role="controller", testing=True)
 
 

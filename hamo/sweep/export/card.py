@@ -159,8 +159,8 @@ def _limits(choice: Choice, manifest: Manifest) -> Iterator[str]:
         yield "This arm was evaluated without its adapter, and `hamo.Agent` plays it so."
     if manifest.memory and settings["eval.cards"] != "retrieved":
         yield f"This arm was evaluated with `eval.cards={settings['eval.cards']}`, and `hamo.Agent` plays it so."
-    if manifest.memory and settings.get("eval.stall"):
-        yield "Evaluation retrieved again when an episode stalled. `hamo.Agent` retrieves once."
+    elif manifest.memory and settings.get("eval.stall"):
+        yield "This arm retrieved again when an episode stalled, and `hamo.Agent` plays it so."
 
 
 def _settings(manifest: Manifest) -> Table:
