@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub.constants import HF_HUB_CACHE
 
+from hamo.analysis.tracking import Tracker
 from hamo.core.records import Backbone, Checkpoint
 from hamo.envs.scienceworld import ScienceWorldSettings
 from hamo.sweep.checkpoints import download
@@ -25,6 +26,14 @@ def own_cache(tmp_path_factory):
         patch.setenv("HF_HUB_CACHE", HF_HUB_CACHE)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def tracking(request, monkeypatch):
+    """W&B is slow to start, so in this process only tests marked `wandb` log to it."""
+    if not request.node.get_closest_marker("wandb"):
+        for name in ("finish", "summarise"):
+            monkeypatch.setattr(Tracker, name, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -174,8 +174,7 @@ def test_the_first_study_goes_as_its_page_says(folder):
             run_scripted(lab, command)
             trained.append(lab.computed["train"])
         else:
-            with mock.patch("hamo.sweep.report.Tracker", return_value=mock.Mock(problem=None)):  # W&B is slow to start
-                printed[command.name] = hamo(*command.words)
+            printed[command.name] = hamo(*command.words)
     assert trained[1:] == [3, 0, 3]
     assert re.search(r"trainings\W+12\W+3\W+6\W+3\b", printed["plan"]), printed["plan"]
     assert "replay is complete" in printed["status"]

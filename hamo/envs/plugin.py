@@ -14,10 +14,11 @@ from functools import cached_property, lru_cache
 from numbers import Real
 from typing import Any, ClassVar, Self, get_args
 
-from hamo.core.errors import InputError, PluginError, UnknownTask
+from hamo.core.errors import InputError, PluginError
 from hamo.core.plugins.faults import blaming, defined, misreturned
 from hamo.core.plugins.plugin import Plugin
-from hamo.core.records import Ending, Match, Opening, Outcome, Recording, Split, Task
+from hamo.core.records import Ending, Opening, Outcome, Split, Task
+from hamo.envs.unrecorded import Unrecorded
 
 KIND, ID = re.compile(r"[a-z0-9][a-z0-9_-]*"), re.compile(r"[^#@]+")
 
@@ -80,7 +81,7 @@ def listing_faults(listing: Listing) -> Iterator[str]:
         splits |= dict.fromkeys(ids, split)
 
 
-class PluginSimulator:
+class PluginSimulator(Unrecorded):
     """Outside it, a task's id begins with the environment's name."""
 
     def __init__(self, plugin: Plugin) -> None:
@@ -128,15 +129,6 @@ class PluginSimulator:
         if not all(isinstance(action, str) for action in actions):
             raise misreturned(self._owner, "expert", actions, "a list of actions, each as text")
         return actions
-
-    def identify(self, recording: Recording) -> Match:
-        raise UnknownTask("a plug-in's experts are its own, so it takes no recordings")
-
-    def translate(self, action: str, answer: str | None = None) -> str:
-        return action
-
-    def agrees(self, recorded: str, replayed: str) -> bool:
-        return recorded == replayed
 
     def close(self) -> None:
         with self._blaming("close"):

@@ -78,7 +78,8 @@ async def _test_cards(memory: Memory, domain: str, openings: Sequence[Opening], 
     if settings.eval.cards == "other_domain":
         others = memory.without(card.id for card in memory.of(domain).cards)
         return [[card for card, _ in found] for found in await steps.nearest(others, openings)]
+    nearest = await steps.nearest(memory, openings)
     if settings.retrieval.threshold is not None:
-        best = [found[0][1] for found in await steps.nearest(memory, openings) if found]
+        best = [found[0][1] for found in nearest if found]
         steps.notes.setdefault("similarity", {})[domain] = np.quantile(best, [0, 0.25, 0.5, 0.75, 1]).round(3).tolist()
-    return await steps.retrieve(memory, openings)
+    return steps.close_enough(nearest)

@@ -127,8 +127,10 @@ class Steps:
         self, memory: Memory, openings: Sequence[Opening], shown: Sequence[Collection[str]] = ()
     ) -> list[list[Card]]:
         """The nearest cards to each opening that reach the threshold. A task never gets its own, or those `shown`."""
+        return self.close_enough(await self.nearest(memory, openings, shown))
+
+    def close_enough(self, found: Sequence[Sequence[tuple[Card, float]]]) -> list[list[Card]]:
         least = self.settings.retrieval.threshold
-        found = await self.nearest(memory, openings, shown)
         return [[card for card, similarity in cards if least is None or similarity >= least] for cards in found]
 
     async def nearest(

@@ -75,6 +75,7 @@ class Rehearsal:
         self._settings, self._served = trial.arm.settings, trial.models.backbone
         self._compute = RayCompute(store, terms)
         self._runner = Runner(store, Executor(store, self._compute).provide)
+        self._steps = Steps(self._runner, self._settings, trial.models, trial.seed, 1)
         self._made: list[str] = []
 
     async def run(self) -> None:
@@ -132,9 +133,8 @@ class Rehearsal:
             tokens = generator("rehearsal").choices(range(100), k=length)
             own = Segment(tuple(tokens), tuple(at % 4 == 3 for at in range(length)))
             return own, [own]
-        steps = Steps(self._runner, self._settings, self._trial.models, self._trial.seed, 1)
         stages = await list_stages(self._runner, self._settings, self._trial.seed)
-        experts = await asyncio.gather(*(steps.experts(stage.domain, stage.tasks) for stage in stages))
+        experts = await asyncio.gather(*(self._steps.experts(stage.domain, stage.tasks) for stage in stages))
         dialogues = [_with_full_cards(trajectory, self._settings) for stage in experts for trajectory in stage]
         renderer, train = load_renderer(self._served.backbone.checkpoint.path), self._settings.train
 
@@ -153,7 +153,7 @@ class Rehearsal:
         job = TrainJob(self._served.backbone, None, tuple(examples), settings.lora, train, seed=0)
         digest, _ = await self._compute.train(job, self._store)
         self._made.append(digest)
-        return Adapter(digest, str(self._store.folder(digest)))
+        return self._steps.adapter(digest)
 
     async def _play(self, adapter: Adapter | None, turns: int) -> int:
         """As many episodes as one engine takes. They are of training tasks, and their scores are dropped."""

@@ -87,6 +87,7 @@ def test_a_history_shows_what_changed_and_later_seeds_give_way(lab, monkeypatch)
     assert seeds[1] is None
 
 
+@pytest.mark.wandb
 def test_every_decision_is_in_a_sheet_as_text_and_rewards_reach_figures_and_wandb(lab):
     lab.command("run", "method=base")
     rows = list(csv.DictReader((lab.results / "decisions.csv").read_text().splitlines()))

@@ -42,6 +42,7 @@ def test_a_difference_in_loss_is_held_against_a_margin_in_nats():
     assert contrast.seeds_needed > 50
 
 
+@pytest.mark.wandb
 def test_a_studys_loss_is_in_its_claims_and_files_and_is_read_back(lab):
     claims = "claims=[{arm: hamo, reference: base, metric: loss}, {arm: hamo, reference: base, metric: loss_rise}]"
     arms = "arms={base: {method: base}, blind: {eval.loss: false}}"

@@ -11,6 +11,8 @@ from tests.wandb_files import offline_runs
 
 BOTH = "vary.method=[base, hamo]"
 
+pytestmark = pytest.mark.wandb
+
 
 def log(lab, answer, settings=None):
     tracker, study = Tracker("lab", settings or WandbSettings(), lab.results), answer.study

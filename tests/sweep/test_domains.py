@@ -149,6 +149,7 @@ def test_eto_cuts_losing_episodes_in_a_task_type_of_an_environment_that_it_names
     assert trained() < trained("eto.cut=webshop")
 
 
+@pytest.mark.wandb
 def test_a_text_stream_is_planned_run_reported_and_logged(lab, text):
     claim = "claims=[{arm: model_only, reference: base, metric: 'final:text/capitals'}]"
     overrides = *text, "vary.method=[base, model_only]", claim, "seeds=2"

@@ -44,6 +44,7 @@ def give_up(lab, name):
         file.place.unlink(missing_ok=True)
 
 
+@pytest.mark.wandb
 def test_every_command_works_on_it_and_no_key_is_kept(lab, s3):
     printed = lab.command("run", *SMALL, "seeds=2")
     scores = (lab.results / "scores.csv").read_bytes()

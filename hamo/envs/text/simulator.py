@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hamo.core.errors import InputError, UnknownTask
+from hamo.core.errors import InputError
 from hamo.core.keys import UNKEYED
-from hamo.core.records import Ending, Match, Opening, Outcome, Recording, Split, Task
+from hamo.core.records import Ending, Opening, Outcome, Split, Task
 from hamo.envs.text.bank import NAME, Bank, open_bank
 from hamo.envs.text.questions import Question
 from hamo.envs.text.scoring import matches, well_formed
+from hamo.envs.unrecorded import Unrecorded
 
 VERSION = 1  # raise it when openings or scoring change
 ASK, CHOOSE = "Reply with the answer alone.", "Reply with the letter of one option."
@@ -41,7 +42,7 @@ class Text:
         raise InputError(f"{problems[0]} Every node needs the same files, at one path or in a job's --working-dir.")
 
 
-class TextSimulator:
+class TextSimulator(Unrecorded):
     _question: Question
 
     def __init__(self, bank: Bank) -> None:
@@ -63,15 +64,6 @@ class TextSimulator:
 
     def expert(self, task: Task) -> list[str]:
         return [self._bank.questions[task.id].answers[0]]
-
-    def identify(self, recording: Recording) -> Match:
-        raise UnknownTask("a text stream's experts are its answers, so it takes no recordings")
-
-    def translate(self, action: str, answer: str | None = None) -> str:
-        return action
-
-    def agrees(self, recorded: str, replayed: str) -> bool:
-        return recorded == replayed
 
     def close(self) -> None:
         pass
