@@ -38,7 +38,8 @@ alfworld:
     clean OBJECT with RECEPTACLE, use OBJECT]
 webshop:
   catalogue: small
-  tasks: [beauty, garden]
+  tasks: [beauty, electronics]
+  per_page: 3 # pages of results are most of all tokens
   oracle: true
   rules: *rules
   actions: ["search[WORDS]", "click[ID]", "click[OPTION]", "click[Buy Now]"]

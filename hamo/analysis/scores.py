@@ -18,6 +18,7 @@ MEASURING = (
     *("scienceworld.tasks", "scienceworld.splits", "scienceworld.simplifications"),
     *("alfworld.tasks", "alfworld.splits", "alfworld.test"),
     *("webshop.catalogue", "webshop.tasks", "webshop.goals", "webshop.splits", "webshop.price_seed"),
+    "webshop.per_page",
     *("text.manifest", "text.tasks"),
 )
 MEASURING_LOSS = ("model", "backbone", "alfworld.expert")  # these decide the tokens that are scored

@@ -1,15 +1,16 @@
 """The protocol that a WebShop score was measured under."""
 
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
 from hamo.core.errors import InputError
-from hamo.core.keys import UNKEYED
+from hamo.core.keys import OPTIONAL, UNKEYED
 from hamo.envs.webshop.catalogue import Catalogue
 from hamo.envs.webshop.files import digest
 from hamo.envs.webshop.goals import NAME, list_goals
+from hamo.envs.webshop.pages import PER_PAGE
 from hamo.envs.webshop.shop import Shop
 from hamo.envs.webshop.simulator import WebShopSimulator
 from hamo.envs.webshop.splits import ETO_LISTS, disjoint, eto
@@ -41,6 +42,7 @@ class WebShop:
     tagger: str
     version: int
     sources: Sources = field(metadata=UNKEYED)
+    per_page: int = field(default=PER_PAGE, metadata=OPTIONAL)
 
     @classmethod
     def of(cls, sources: Sources, price_seed: int) -> WebShop:
@@ -56,12 +58,12 @@ class WebShop:
         return NAME
 
     def start(self) -> WebShopSimulator:
-        return WebShopSimulator(self.shop())
+        return WebShopSimulator(self.shop(), self.per_page)
 
     def shop(self) -> Shop:
         """This process's one copy. A node without the index builds it first."""
         with _opening:
-            return _open(self)
+            return _open(replace(self, per_page=PER_PAGE))
 
 
 @lru_cache(8)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hamo.envs.webshop.goals import Goal
-from hamo.envs.webshop.pages import BUY, NEXT, PER_PAGE
+from hamo.envs.webshop.pages import BUY, NEXT
 from hamo.envs.webshop.products import Product
 from hamo.envs.webshop.reward import fit, options_met
 from hamo.envs.webshop.shop import Shop
@@ -23,11 +23,11 @@ class _Purchase:
     fit: float
 
 
-def demonstrate(shop: Shop, goal: Goal) -> list[str]:
+def demonstrate(shop: Shop, goal: Goal, per_page: int) -> list[str]:
     """Buys the target if it earns 100 from a first page, else the best product that its searches reach."""
     reached: dict[int, tuple[int, str]] = {}
     for query in _queries(goal, shop.catalogue[goal.product]):
-        pages = {number: rank // PER_PAGE for rank, number in enumerate(shop.catalogue.index.search(query))}
+        pages = {number: rank // per_page for rank, number in enumerate(shop.catalogue.index.search(query))}
         if pages.get(goal.product) == 0:
             purchase = _purchase(shop, goal, goal.product, 0, query)
             if purchase.fit * shop.kinship(goal, purchase.product) == 1:

@@ -28,6 +28,7 @@ class Page:
     chosen: tuple[tuple[str, str], ...] = ()
     detail: str | None = None
     bought: bool = False
+    size: int = PER_PAGE  # of a page of results
 
     def text(self, instruction: str) -> str:
         if self.results is None:
@@ -41,7 +42,7 @@ class Page:
         if len(action) > LONGEST_ACTION or not (found := _ACTION.match(action)):
             return None
         if found[1] == "search":
-            return Page(tuple(catalogue[number] for number in catalogue.index.search(found[2])))
+            return Page(tuple(catalogue[number] for number in catalogue.index.search(found[2])), size=self.size)
         return self.links().get(found[2].lower()) if found[1] == "click" else None
 
     def links(self) -> dict[str, Page]:
@@ -54,18 +55,18 @@ class Page:
             choices = self.product.choices.items()
             links = {value: self._choosing(name, value) for value, name in choices if value != "search"}
             links |= {detail: replace(self, detail=detail) for detail in DETAILS}
-            links |= {PREVIOUS: Page(self.results, self.number), BUY: replace(self, bought=True)}
+            links |= {PREVIOUS: Page(self.results, self.number, size=self.size), BUY: replace(self, bought=True)}
         else:
             links = {product.asin: replace(self, product=product) for product in self._listed()}
             links |= {NEXT: replace(self, number=self.number + 1)}
             links |= {PREVIOUS: replace(self, number=self.number - 1)} if self.number > 1 else {}
-        return {label.lower(): page for label, page in (links | {RESTART: Page()}).items()}
+        return {label.lower(): page for label, page in (links | {RESTART: Page(size=self.size)}).items()}
 
     def _choosing(self, name: str, value: str) -> Page:
         return replace(self, chosen=tuple((dict(self.chosen) | {name: value}).items()))
 
     def _listed(self) -> tuple[Product, ...]:
-        return (self.results or ())[(self.number - 1) * PER_PAGE : self.number * PER_PAGE]
+        return (self.results or ())[(self.number - 1) * self.size : self.number * self.size]
 
     def _body(self) -> Iterator[str]:
         if not (product := self.product):

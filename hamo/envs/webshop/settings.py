@@ -58,6 +58,7 @@ class WebShopSettings:
     trajectories: tuple[str, ...] = setting((), "Files whose recordings are the experts.")
     oracle: bool = setting(False, "Without trajectories, let an oracle that knows each goal write the experts.")
     price_seed: int = setting(0, "Draws the prices within their ranges, and the budgets. Run seeds never do.")
+    per_page: int = setting(10, "Products on a page of results. The official shop shows 10.", ge=1, le=50, **OPTIONAL)
     rules: str = setting(RULES, "The system message.", placeholders=("actions",))
     actions: tuple[str, ...] = setting(
         ACTIONS,
@@ -106,9 +107,8 @@ class WebShopSettings:
                 "webshop.catalogue=small to use the 1,000 products that are there; their scores are not comparable."
             )
         lists = data_home() / "splits" if self.splits == "eto" else None
-        return WebShop.of(
-            Sources(products, attributes, folder / INSTRUCTIONS if self.human else None, lists), self.price_seed
-        )
+        sources = Sources(products, attributes, folder / INSTRUCTIONS if self.human else None, lists)
+        return replace(WebShop.of(sources, self.price_seed), per_page=self.per_page)
 
     def remarks(self) -> list[str]:
         environment = self.environment()
@@ -119,6 +119,8 @@ class WebShopSettings:
             f"with price seed {self.price_seed}, and {'ETO' if self.splits == 'eto' else self.splits} splits of "
             f"{counts['train']:,} training, {counts['dev']:,} dev and {counts['test']:,} test goals."
         ]
+        if self.per_page != WebShopSettings.per_page:
+            remarks.append(f"WebShop shows {self.per_page} results on a page, unlike the official shop.")
         if removed := shop.splits.removed:
             remarks.append(
                 f"WebShop: {removed.total():,} of ETO's training goals were removed: {removed['goal']:,} are test "

@@ -19,16 +19,16 @@ _POSITION = re.compile(r"(?:webshop_)?(\d{1,9})")
 class WebShopSimulator:
     """A task's id may end in `@` and a budget, which then replaces the goal's own."""
 
-    def __init__(self, shop: Shop) -> None:
+    def __init__(self, shop: Shop, per_page: int) -> None:
         self._shop = shop
-        self._page = Page()
+        self._page = self._start = Page(size=per_page)
         self._goal: Goal
 
     def tasks(self, kind: str, split: Split) -> list[Task]:
         return [goal.task for goal in self._shop.splits.goals[split] if goal.task.kind == kind]
 
     def reset(self, task: Task) -> Opening:
-        self._goal, self._page = self._find(task), Page()
+        self._goal, self._page = self._find(task), self._start
         return Opening(task, self._goal.text, self._page.text(self._goal.text))
 
     def step(self, action: str) -> Outcome:
@@ -43,7 +43,7 @@ class WebShopSimulator:
         return Outcome(self._page.text(goal.text), 0.0, valid=page is not None)
 
     def expert(self, task: Task) -> list[str]:
-        return demonstrate(self._shop, self._find(task))
+        return demonstrate(self._shop, self._find(task), self._start.size)
 
     def identify(self, recording: Recording) -> Match:
         """The goal with the recording's text. Among several, its id decides, then the product that it opened."""

@@ -1,5 +1,6 @@
 """The oracle, and users' recordings."""
 
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -135,3 +136,19 @@ def test_goals_with_one_text_are_never_guessed_between(shop, simulator):
         by_product = opened(goal, actions=[f"click[{goal.asin}]"])
         assert simulator.identify(by_id).task.id.startswith(goal.task.id)
         assert simulator.identify(by_product).task.id.startswith(goal.task.id)
+
+
+def test_shorter_pages_list_the_same_results_and_the_oracle_turns_them(small, simulator):
+    short, tasks = replace(small, per_page=3).environment().start(), simulator.tasks("beauty", "test")
+
+    def listed(world, *actions):
+        return re.findall(r"\bB[0-9A-Z]{9}\b", played(world, tasks[0], actions)[-1].observation)
+
+    search = "search[hair]"
+    assert len(ten := listed(simulator, search)) == 10
+    assert listed(short, search) == listed(short, search, "click[Back to Search]", search) == ten[:3]
+    assert listed(short, search, "click[Next >]", f"click[{ten[4]}]", "click[< Prev]") == ten[3:6]
+    assert not played(short, tasks[0], [search, f"click[{ten[3]}]"])[-1].valid
+    for task in tasks:
+        outcomes = played(short, task)
+        assert all(each.valid for each in outcomes) and outcomes[-1].score == played(simulator, task)[-1].score
