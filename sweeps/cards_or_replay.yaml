@@ -1,6 +1,7 @@
 # Does HaMo retain more because of its cards, or only because of replay?
 # It takes hours on two CPU cores, and resumes. Run `hamo data fetch cards_or_replay` first.
 # Its settings were tried once, on the dev split with another seed, before the claims were written.
+# WebShop's categories and page size were chosen later, for their cost, before any score on the test split was seen.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 stream: [scienceworld, alfworld, webshop]
 parts: 1

@@ -16,6 +16,7 @@ from hamo.analysis.scores import ArmScores
 from hamo.analysis.statistics import ALPHA, MOST_SEEDS, Estimate, holm
 
 MOST = 4  # sentences of one kind
+MOST_CLAIMS = 8
 WASTED = 0.25  # the share of `base`'s turns, or of a role's replies, above which its prompt or model is in doubt
 WHERE = {"position": "at position", "predecessor": "after"}
 
@@ -78,8 +79,8 @@ def _unusable(study: Gathered | None) -> Iterator[str]:
 
 
 def _claims(answer: Answer) -> Iterator[str]:
-    yield from map(_ruling, answer.rulings[:MOST])
-    if rest := [ruling.verdict for ruling in answer.rulings[MOST:]]:
+    yield from map(_ruling, answer.rulings[:MOST_CLAIMS])
+    if rest := [ruling.verdict for ruling in answer.rulings[MOST_CLAIMS:]]:
         yield f"Further claims: {', '.join(f'{rest.count(verdict)} {verdict}' for verdict in dict.fromkeys(rest))}."
 
 

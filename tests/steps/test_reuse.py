@@ -128,7 +128,7 @@ SAMPLE_FILES = {
     "webshop.tasks": ((*WEBSHOP, "webshop.tasks=beauty"), "garden", {"tasks"}),
     "webshop.goals": (WEBSHOP, "human", {"tasks"}),
     "webshop.price_seed": (WEBSHOP, "1", {"expert"} | PLAY),
-    "webshop.per_page": (WEBSHOP, "3", {"expert"} | TRAIN),
+    "webshop.per_page": (WEBSHOP, "3", {"expert"} | PLAY),
     "webshop.trajectories": (WEBSHOP, "a.jsonl", {"identify"}),
     "webshop.rules": (WEBSHOP, "Play. {actions}", TRAIN),
     "webshop.actions": (WEBSHOP, "[go on]", TRAIN),

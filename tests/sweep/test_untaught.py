@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hamo.analysis.score_file import read_scores
+from hamo.analysis.summary import summarise
 from hamo.core.errors import InputError
 from hamo.sweep.jobs import forecast
 from tests.scripted import load_study
@@ -41,10 +42,9 @@ def test_the_report_keeps_every_metric_that_it_can_and_a_later_run_plays_only_th
     table, _ = read_scores(lab.results / "scores.csv", None, ())
     assert set(table.metrics) == set(cheap["arms"][cheap["reference"]]["metrics"])
 
-    lab.run(*study)
+    whole = summarise(lab.answer(*study))
     assert lab.computed == {"evaluate": 2 * (3 * 2 + 6)}
-    lab.command("run", *study)
-    for name, arm in lab.summary["arms"].items():
+    for name, arm in whole["arms"].items():
         assert arm["metrics"].pop("average")["n"] == arm["metrics"].pop("forward_transfer")["n"] == 2
         assert arm["metrics"] == cheap["arms"][name]["metrics"]
 
