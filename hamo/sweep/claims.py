@@ -59,8 +59,8 @@ def claim_problem(claim: Claim, arms: Sequence[Arm]) -> str | None:
         staged = len(shared) > 1 and not any(METHODS[each.method].at_once for each in (ours, theirs))
         possible += [name for name in METRICS if staged or name not in TRANSFER]
         possible = [name for name in possible if name != "average" or min(len(ours.order), len(theirs.order)) > 1]
-    if claim.metric in OF_UNTAUGHT:
-        for name in (name for name in (claim.arm, claim.reference) if _leaves_out_tests(settings[name])):
+    for name in (claim.arm, claim.reference):
+        if claim.metric in OF_UNTAUGHT and _leaves_out_tests(settings[name]):
             return f"{claim.metric} needs scores on untaught domains, which {name} lacks. Set `eval.untaught: true`."
     if claim.metric not in possible:
         return f"{claim.arm} and {claim.reference} share no metric {claim.metric!r}. Choose from {', '.join(possible)}."

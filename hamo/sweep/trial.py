@@ -57,7 +57,8 @@ async def walk(
         own = runner if keys is None else runner.noting(keys)
         return Steps(own, settings, trial.models, trial.seed, stage, result.notes.setdefault(stage, {}))
 
-    async def test(state: Any, stage: int, trained: str, domain: str) -> None:
+    async def test(state: Any, stage: int, domain: str) -> None:
+        trained = taught[stage - 1] if stage else ""
         steps = steps_at(stage, final_test if stage == len(taught) else None)
         result.evaluations.append(await evaluate(method, state, trained, domain, steps, steps_at(stage)))
         result.evaluations.sort(key=lambda evaluation: (evaluation.stage, settings.stream.index(evaluation.domain)))
@@ -70,10 +71,9 @@ async def walk(
         )
         result.ceilings[domain] = fmean(Scores.of(history).under(settings.eval.score) for history in histories)
 
-    def reach(state: Any, stage: int, trained: str) -> None:
+    def reach(state: Any, stage: int) -> None:
         """Evaluation runs beside the next stage, and never delays it."""
-        domains = settings.tested(taught[:stage])
-        pending.extend(asyncio.create_task(test(state, stage, trained, domain)) for domain in domains)
+        pending.extend(asyncio.create_task(test(state, stage, domain)) for domain in settings.tested(taught[:stage]))
         result.learned = stage
         on_change(result)
 
@@ -83,10 +83,10 @@ async def walk(
                 result.recordings[domain] = (await recorded_experts(runner, settings, domain)).report
         stages = await list_stages(runner, settings, trial.seed)
         state = method.initial()
-        reach(state, 0, "")
+        reach(state, 0)
         for number, stage in enumerate(stages, 1):
             state = await method.learn(state, stage, steps_at(number, learning))
-            reach(state, number, taught[number - 1])
+            reach(state, number)
         if settings.eval.ceiling:
             pending.extend(asyncio.create_task(ceiling(each)) for each in settings.stream if _bounded(settings, each))
 
