@@ -1,6 +1,7 @@
 """Matrix products and attention, each by the fastest route that torch has on the device."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.nn.functional import linear, scaled_dot_product_attention
 X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 BLOCK = 256  # queries whose scores are made at once on a CPU
 FEW = 48  # queries
+MASKS = 64
 
 
 def onednn_is_faster(tensor: Tensor) -> bool:
@@ -54,7 +56,7 @@ def attend_last(query_1HQD: Tensor, key_1KTD: Tensor, value_1KTD: Tensor, scale:
         # The query heads that share a key head pose as its queries, so that the keys are read once.
         grouped, mask = query_1HQD.reshape(1, key_heads, -1, width), None
         if queries > 1:
-            mask = _future(query_1HQD, queries, length).repeat(heads // key_heads, 1)
+            mask = _future(queries, length, heads // key_heads, grouped.dtype, grouped.device)
         output = scaled_dot_product_attention(grouped, key_1KTD, value_1KTD, mask, scale=scale)
         return output.reshape(query_1HQD.shape)
     if query_1HQD.is_cpu:
@@ -97,8 +99,12 @@ class Flash:
         return output_QHD.transpose(0, 1)[None]
 
 
-def _future(like: Tensor, queries: int, length: int) -> Tensor:
-    return like.new_full((queries, length), -torch.inf).triu_(length - queries + 1)
+@lru_cache(MASKS)
+@torch.inference_mode(False)  # a training may be given the same one
+def _future(queries: int, length: int, heads: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The mask of the last queries, once for each head. Every layer of a pass asks for the same ones."""
+    future_QT = torch.full((queries, length), -torch.inf, dtype=dtype, device=device).triu_(length - queries + 1)
+    return future_QT.repeat(heads, 1)
 
 
 class _Weights(torch.autograd.Function):
@@ -123,7 +129,7 @@ class _Weights(torch.autograd.Function):
 
 def _in_blocks(query_HQD: Tensor, key_KTD: Tensor, value_KTD: Tensor, scale: float) -> Tensor:
     """torch's fused kernel for CPUs runs at a fraction of a product's rate, and scores the future too."""
-    future_BB, outputs = _future(query_HQD, BLOCK, BLOCK).float(), []
+    future_BB, outputs = _future(BLOCK, BLOCK, 1, torch.float32, query_HQD.device), []
     weigh: Any = _Weights.apply
     for query_GQD, key_TD, value_TD in zip(query_HQD.chunk(len(key_KTD)), key_KTD, value_KTD, strict=True):
         (group, queries, width), blocks = query_GQD.shape, []

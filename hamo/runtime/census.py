@@ -95,7 +95,8 @@ class Census:
             own = Demand(self._terms.max_gpus or gpus, self.demand().fewest, 0)  # so that it can grow at once
             limit = shares(gpus, {**self._peers, self._name: own})[self._name]
         else:
-            devices, limit = dict.fromkeys((node.id for node in nodes), 1), len(nodes)
+            devices = dict.fromkeys((node.id for node in nodes), self._terms.cpu_devices)
+            limit = sum(devices.values())
         self._scheduler.offer(devices, limit)
         self._mind_the_starved(sum(devices.values()))
 

@@ -41,6 +41,7 @@ class Node:
     label: str
     gpus: int
     cores: int
+    memory: int  # bytes that Ray found free
 
 
 class _Log(io.TextIOWrapper):
@@ -134,7 +135,7 @@ def working_nodes(gpu: bool) -> list[Node]:
         Node(
             node["NodeID"],
             f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})",
-            *(int(node["Resources"].get(name, 0)) for name in ("GPU", "CPU")),
+            *(int(node["Resources"].get(name, 0)) for name in ("GPU", "CPU", "memory")),
         )
         for node in ray.nodes()
         if node["Alive"]

@@ -51,15 +51,15 @@ EMBEDDER_THREADS = 4
 
 
 class RayCompute:
-    """Without GPUs, a device is a node's cores, and engine and trainer take turns on them."""
+    """Without GPUs, a device is a node's cores or a share of them. Only on a whole node do workers stay loaded."""
 
     def __init__(self, store: Store, terms: Terms) -> None:
         self._store, self._terms = store, terms
         self._hardware = hardware = terms.hardware
         self._resources = terms.resources
         self._gpu = hardware.gpus > 0
-        self._threads = 1 if self._gpu else hardware.cores
-        self.scheduler = Scheduler(resident=not self._gpu)
+        self._threads = 1 if self._gpu else max(1, hardware.cores // terms.cpu_devices)
+        self.scheduler = Scheduler(resident=not self._gpu and terms.cpu_devices == 1, weight=1 / terms.cpu_devices)
         self.ranks: dict[str, float] = {}  # by the name of each training that has been asked for
         # Work that waits for no engine is bound by the cores, so more simulators would only cost memory.
         self._cores = asyncio.Semaphore(hardware.total_cores)

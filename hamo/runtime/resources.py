@@ -20,6 +20,12 @@ class ResourceSettings:
         "needs them or GPUs would idle.",
         ge=1,
     )
+    cpu_devices: int | None = setting(
+        None,
+        "Without GPUs: among how many engines and trainers a node's cores are divided. The default is one, or in a "
+        "long study as many as cores and memory allow.",
+        ge=1,
+    )
     gpu_gb: float | None = setting(
         None, "The memory of one GPU, from which sharding follows. The default is that of the smallest.", gt=0
     )
@@ -59,7 +65,7 @@ class Terms:
     """What one launch may use. `vet` raises for a node that is unfit for it.
 
     The `vetted` nodes are tried before it starts; without any, Ray is embedded and its one node counts as fit.
-    `train_width` is how many GPUs are worth giving to a training.
+    `train_width` is how many GPUs are worth giving to a training. Without GPUs, each node is `cpu_devices` devices.
     """
 
     hardware: Hardware
@@ -68,6 +74,7 @@ class Terms:
     vet: Callable[[Node], object]
     vetted: Sequence[Node] = ()
     train_width: int = 1
+    cpu_devices: int = 1
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,11 @@ class Scheduler:
     """If workers are `resident`, as on a CPU, they stay loaded while another pool has the device.
 
     Otherwise a swap means a restart, so an idle worker keeps its devices from evaluation for `linger`
-    seconds. After `idle_limit` seconds it returns them to the cluster.
+    seconds. After `idle_limit` seconds it returns them to the cluster. A device's second counts as `weight`.
     """
 
-    def __init__(self, resident: bool, linger: float = 5, idle_limit: float = 60) -> None:
-        self._resident = resident
+    def __init__(self, resident: bool, linger: float = 5, idle_limit: float = 60, weight: float = 1) -> None:
+        self._resident, self._weight = resident, weight
         self._linger = 0.2 if resident else linger
         self._idle_limit = idle_limit
         self._offered = Room(Counter(), 0)
@@ -257,7 +257,7 @@ class Scheduler:
     def _count(self, member: Member, change: int) -> None:
         now, pool = time.monotonic(), member.line.pool
         if member.leases and pool.devices:
-            seconds = now - member.since
+            seconds = self._weight * (now - member.since)
             self.busy_seconds[pool.role] += seconds * len(member.nodes)
             self.lease_seconds[pool.role] += seconds * len(member.nodes) * member.leases
             for node in member.nodes:

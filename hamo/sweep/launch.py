@@ -22,7 +22,7 @@ from hamo.core.errors import StoreError
 from hamo.rollout.endpoints.keys import read_keys
 from hamo.runtime.actors import spawn
 from hamo.runtime.census import study_name
-from hamo.runtime.cluster import on
+from hamo.runtime.cluster import on, working_nodes
 from hamo.runtime.compute import RayCompute
 from hamo.runtime.coordinator import Coordinator, Status
 from hamo.runtime.resources import Effort, Terms
@@ -31,6 +31,7 @@ from hamo.runtime.trainers import LOSS_SECONDS
 from hamo.store.store import Store
 from hamo.sweep.batches import run_batch
 from hamo.sweep.casting import endpoints
+from hamo.sweep.division import CPU_TRIALS, cpu_devices, train_width
 from hamo.sweep.progress import Progress
 from hamo.sweep.trial import Trial, describe
 
@@ -80,24 +81,9 @@ def _streaming(tracker: Tracker, trials: Sequence[Trial], archive: Archive, coor
         thread.join()
 
 
-def train_width(trials: Sequence[Trial], gpus: int) -> int:
-    """Many narrow trainings beat a wide one. So a training gets several GPUs only if they would idle otherwise,
-    with as many again left for evaluation, and no more than its batches have packs."""
-    chains, packs = set(), math.inf
-    for trial in trials:
-        train, jobs = trial.arm.settings.train, [job for job in trial.jobs if job.kind == "train"]
-        chains.add(tuple(job.key for job in jobs))
-        if any(job.kind == "unknown" for job in trial.jobs):
-            packs = 1
-        for job in jobs:
-            tokens = job.cost["tokens_trained"] / job.cost["updates"]
-            packs = min(packs, train.batch_size, math.ceil(tokens / train.pack_tokens))
-    return max(1, int(min(packs, gpus // (2 * max(len(chains - {()}), 1)))))
-
-
 def _tuner(trials: Sequence[Trial], gpus: int, node: str, scratch: Path, **shared: Any) -> tuple[Any, list[range]]:
     """Trials stay on this node, which has the sweep's own files. Each holds its episodes, so their number is capped."""
-    at_once, processes = (min(96, max(32, 4 * gpus)), 8) if gpus else (8, 2)
+    at_once, processes = (min(96, max(32, 4 * gpus)), 8) if gpus else (CPU_TRIALS, 2)
     size = math.ceil(min(at_once, len(trials)) / processes)
     batches = [range(first, min(first + size, len(trials))) for first in range(0, len(trials), size)]
     # A trial needs some resource. A token amount of memory is one that no job and no CPU-less head denies it.
@@ -127,7 +113,8 @@ def launch(
     os.environ.update(TUNE_ENVIRONMENT)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     here, gpus = ray.get_runtime_context().get_node_id(), terms.hardware.gpus
-    terms = replace(terms, train_width=train_width(trials, gpus))
+    divided = cpu_devices(trials, terms, working_nodes(gpu=False))
+    terms = replace(terms, train_width=train_width(trials, gpus), cpu_devices=divided)
     name, sources = study_name(), {plugin.source for trial in trials for plugin in trial.arm.settings.plugins}
     coordinator = spawn(Coordinator, store, terms, name, RayCompute, sources, node=here, name=name)
     coordinator.start.remote(read_keys(each for trial in trials for each in endpoints(trial.arm.settings).values()))

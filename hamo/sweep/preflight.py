@@ -46,6 +46,8 @@ def allot(hardware: Hardware, study: StudySettings, may_grow: bool = False) -> H
     if workers > devices:
         kind = "GPUs" if gpus else "cores"
         raise InputError(f"resources.train_workers is {workers}, but the study has {devices} {kind}. Lower it.")
+    if not gpus and (divided := study.resources.cpu_devices or 1) * workers > devices:
+        raise InputError(f"resources.cpu_devices is {divided}, but {devices} cores allow only {devices // workers}.")
     memory = int(study.resources.gpu_gb * 1e9) if study.resources.gpu_gb else hardware.gpu_bytes
     return replace(hardware, gpus=gpus, gpu_bytes=memory)
 

@@ -63,6 +63,14 @@ def test_one_gpu_is_enough_for_engine_and_trainer(user, undisturbed, pretend_gpu
     assert len(user.scores) == 6
 
 
+@pytest.mark.slow
+def test_divided_cores_give_the_same_result_and_count_as_one_node(user, undisturbed):
+    user.run("vary.method=[model_only, hamo]", "resources.cpu_devices=2")
+    assert user.scores[:3] == undisturbed.scores
+    costs = user.summary["costs"]["invocation"]
+    assert 0 < sum(costs["device_seconds"].values()) < costs["seconds"]
+
+
 # Starts a cluster, holds its GPU as another job would, prints the address and waits for its input to close.
 COLLEAGUE = """
 import pathlib, sys

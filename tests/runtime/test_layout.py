@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -6,10 +7,11 @@ from safetensors.torch import load_file
 
 from hamo.core.errors import InputError
 from hamo.core.records import Backbone, Checkpoint, Served
+from hamo.runtime.cluster import Node
 from hamo.runtime.layout import engine_gpus, size_of, training_shards
-from hamo.runtime.resources import Hardware
+from hamo.runtime.resources import Hardware, Terms
+from hamo.sweep.division import cpu_devices, train_width
 from hamo.sweep.jobs import forecast
-from hamo.sweep.launch import train_width
 from hamo.sweep.study import expand_study
 
 FIELDS = "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"
@@ -64,3 +66,32 @@ def test_a_training_gets_several_gpus_only_if_they_would_idle_and_can_help(overr
     study = expand_study("ablations", overrides)
     trials = [SimpleNamespace(arm=a, jobs=forecast(a.settings, s, True)) for a in study.arms for s in study.seeds]
     assert train_width(trials, count) == width
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cores", "gigabytes", "nodes", "devices"),
+    [
+        ([], 2, 24, 1, 2),
+        ([], 2, 16, 1, 1),
+        ([], 64, 32, 1, 3),
+        ([], 64, 512, 1, 8),
+        ([], 64, 512, 4, 2),
+        (["resources.cpu_devices=2"], 2, 8, 1, 2),
+        (["resources.train_workers=2"], 2, 24, 1, 1),
+        (["vary={}", "arms={}", "claims=[]", "seeds=2"], 2, 24, 1, 1),
+        (["vary={}", "arms={}", "claims=[]", "seeds=1", "eval.repeats=9"], 2, 24, 1, 1),
+        (["vary={}", "arms={}", "claims=[]", "seeds=1", "eval.repeats=9", "method=base"], 2, 24, 1, 2),
+        (["vary.method=[grpo]"], 2, 24, 1, 1),
+    ],
+)
+def test_cores_are_divided_only_for_enough_independent_work_that_fits(
+    backbone, overrides, cores, gigabytes, nodes, devices
+):
+    study, models = expand_study("cards_or_replay", overrides), SimpleNamespace(backbone=Served(backbone, "", 1))
+    trials = [
+        SimpleNamespace(models=models, jobs=forecast(a.settings, s, False)) for a in study.arms for s in study.seeds
+    ]
+    terms = Terms(Hardware(0, cores, cores * nodes), study.settings.resources, None, print)
+    found = [Node("", "", 0, cores, gigabytes * 2**30)] * nodes
+    assert cpu_devices(trials, terms, found) == devices
+    assert cpu_devices(trials, replace(terms, hardware=gpus(1)), found) == 1

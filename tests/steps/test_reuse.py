@@ -170,6 +170,7 @@ def test_pitfall_21_a_changed_setting_recomputes_what_it_affects(lab, other_qwen
 def test_a_finished_sweep_computes_nothing_whatever_its_names_views_and_resources(lab):
     study = {
         **{"name": "renamed", "seeds": "[0]", "design": "one_at_a_time", "max_gpus": "0"},
+        "resources.cpu_devices": "2",
         **{"resources.train_workers": "2", "resources.episodes": "1", "resources.wait_seconds": "1"},
         **{"resources.gpu_gb": "1", "resources.patience_seconds": "1", "resources.checkpoint_seconds": "1"},
         **{f"resources.endpoint_{name}": "1" for name in ("requests", "retries", "seconds")},

@@ -40,6 +40,12 @@ def test_pitfall_20_more_devices_than_exist_are_refused(hardware, max_gpus, work
         allot(hardware, StudySettings(max_gpus=max_gpus, resources=ResourceSettings(workers)))
 
 
+@pytest.mark.parametrize(("workers", "devices", "most"), [(None, 3, 2), (2, 2, 1)])
+def test_every_cpu_worker_needs_a_core(workers, devices, most):
+    with pytest.raises(InputError, match=f"cpu_devices is {devices}, but 2 cores allow only {most}"):
+        allot(LAPTOP, StudySettings(resources=ResourceSettings(workers, devices)))
+
+
 def test_the_hardware_chooses_engine_and_precision(checkpoints, model, monkeypatch):
     def chosen(hardware):
         served = find_models(Settings(method="base", model=str(model)), hardware, checkpoints(), 16).backbone
