@@ -45,7 +45,7 @@ def study_remarks(gathered: Gathered) -> Iterator[str]:
         limited[_limits(trials)].append(name)
     for limits, names in limited.items():
         if limits:
-            yield f"{'All arms' if len(names) == len(arms) > 1 else ' / '.join(names)}, per seed: {limits}."
+            yield f"{'All arms' if len(names) == len(arms) > 1 else ' / '.join(names)}, at most per seed: {limits}."
     yield from _unlike(gathered)
     failures = Counter(why_missing(trial) for trial in records if not trial.complete)
     for message, trials_hit in failures.items():
@@ -71,13 +71,13 @@ def _limits(trials: list[TrialRecord]) -> str:
         counts: Counter[str] = Counter()
         for notes in trial.notes.values():
             demonstrations, training = notes.get("demonstrations", {}), notes.get("training", {})
-            counts["demonstrations do not win and were left out"] += len(demonstrations.get("lost", ()))
-            counts["demonstrations exceed eval.max_turns"] += len(demonstrations.get("over_turn_limit", ()))
+            counts["losing demonstrations left out"] += len(demonstrations.get("lost", ()))
+            counts["demonstrations longer than eval.max_turns"] += len(demonstrations.get("over_turn_limit", ()))
             rounds, chat = notes.get("preferences", ()), notes.get("chat", {})
             for each in (training, *rounds, notes.get("reinforcement", {})):
-                counts["examples lost final turns to train.max_tokens"] += each.get("shortened", 0)
-                counts["examples were left out by train.max_tokens"] += each.get("skipped", 0)
-            counts["DPO rounds had no pair"] += sum(not each["pairs"] for each in rounds)
-            counts["chat examples are repeats"] += chat.get("drawn", 0) - chat.get("distinct", 0)
+                counts["examples shortened by train.max_tokens"] += each.get("shortened", 0)
+                counts["examples left out by train.max_tokens"] += each.get("skipped", 0)
+            counts["DPO rounds without a pair"] += sum(not each["pairs"] for each in rounds)
+            counts["repeated chat examples"] += chat.get("drawn", 0) - chat.get("distinct", 0)
         most |= counts
-    return "; ".join(f"up to {count} {what}" for what, count in most.items())
+    return "; ".join(f"{what}, {count}" for what, count in most.items())

@@ -2,12 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine, Generator, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import count
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,13 +16,13 @@ from huggingface_hub import snapshot_download
 from hamo.api.arguments import Location, Overrides, as_arguments
 from hamo.core.endpoints import SHARED_KEY
 from hamo.core.errors import EndpointError, InputError
-from hamo.core.keys import derive_seed
-from hamo.core.protocols import EnvironmentSettings, Simulator
+from hamo.core.protocols import EnvironmentSettings, Model, Simulator
 from hamo.core.records import (
     Adapter,
     Backbone,
     Checkpoint,
     Completion,
+    Move,
     Opening,
     Outcome,
     Request,
@@ -34,7 +33,7 @@ from hamo.core.records import (
 )
 from hamo.memory.retrieval import Memory, Vectors
 from hamo.methods.prompting import chat_agent, informed_agents
-from hamo.methods.stalls import resuming
+from hamo.methods.stalls import find_stall, resuming
 from hamo.rollout.agent import ChatAgent
 from hamo.rollout.renderer import load_renderer
 from hamo.rollout.transcript import Generate, Transcript
@@ -55,6 +54,45 @@ class _Unstored(Steps):
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
         return self.embedder(list(texts))
+
+
+class _Playing:
+    """One episode. At a stall that finds other cards, a new attempt makes the earlier moves again under them."""
+
+    def __init__(
+        self, opening: Opening, domain: str, memory: Memory, steps: Steps, model: Callable[[int], Model], repeat: int
+    ) -> None:
+        self._opening, self._domain, self._memory, self._steps, self._seeded = opening, domain, memory, steps, model
+        asked, agent = steps.settings.eval, chat_agent(steps.settings, domain)
+        if memory.cards:
+            [agent] = _finish(informed_agents(None, memory, domain, [opening], steps))
+        retries = asked.stall_limit if asked.retrieves_again and memory.cards else 0
+        self._draws = [(repeat, attempt) for attempt in range(retries)]
+        self._turns: list[Turn] = []
+        self._move: Move | None = None
+        self._attempt(agent, (repeat,))
+
+    def act(self, outcome: Outcome | None) -> str:
+        if self._move:
+            self._turns.append(Turn(self._move, outcome))
+            self._mind_stall()
+        self._move = _finish(self._player.turn(self._model, outcome))
+        return self._move.action or ""
+
+    def _mind_stall(self) -> None:
+        patience = self._steps.settings.eval.stall
+        if self._draws and patience and find_stall(self._opening, self._turns, patience, len(self._agent.past)):
+            playing = {0: (self._opening, self._agent, self._turns)}
+            if resumed := _finish(resuming(playing, self._memory, self._domain, self._steps)):
+                self._attempt(resumed[0], self._draws.pop(0))
+            else:
+                self._draws.clear()
+
+    def _attempt(self, agent: ChatAgent, draw: tuple[int, ...]) -> None:
+        self._agent, self._player = agent, agent.start(self._opening)
+        self._model = self._seeded(self._steps.test_seed(self._opening.task, *draw))
+        for earlier in [None, *(turn.outcome for turn in self._turns)][:-1]:
+            _finish(self._player.turn(self._model, earlier))
 
 
 class Agent:
@@ -91,32 +129,11 @@ class Agent:
         It raises `PromptTooLong` where evaluation would end the episode at the context's limit.
         """
         self._section(domain)
-        turns = self._actions(opening, domain, repeat)
-        next(turns)
-        return turns.send
-
-    def _actions(self, opening: Opening, domain: str, repeat: int) -> Generator[str, Outcome | None]:
-        """Each attempt after the first begins at a stall, by making the earlier moves again under other cards."""
-        settings, seed, nothing = self.settings, self._manifest.seed, cast(Any, None)
-        steps = _Unstored(nothing, settings, nothing, seed, self._manifest.stage, embedder=self._embed)
-        agent, memory, renderer = chat_agent(settings, domain), self.memory or Memory(), load_renderer(self._model)
-        if memory.cards:
-            [agent] = _finish(informed_agents(None, memory, domain, [opening], steps))
-        limit = settings.eval.stall_limit if settings.eval.retrieves_again and memory.cards else 0
-        generate, turns, outcome = self._generate, list[Turn](), (yield "")
-        for attempt in count():
-            draw = derive_seed(seed, "evaluate", opening.task.id, repeat, *[attempt - 1] * (attempt > 0))
-            model = Transcript(generate, renderer, settings.context, self._adapter, settings.eval.decoding, draw)
-            player = agent.start(opening)
-            for earlier in [None, *(turn.outcome for turn in turns)][:-1]:
-                _finish(player.turn(model, earlier))
-            resumed: dict[int, ChatAgent] = {}
-            while not resumed:
-                move = _finish(player.turn(model, outcome))
-                turns.append(Turn(move, outcome := (yield move.action or "")))
-                if attempt < limit:
-                    resumed = _finish(resuming({0: (opening, agent, turns)}, memory, domain, steps))
-            agent = resumed[0]
+        nothing, manifest = cast(Any, None), self._manifest
+        steps = _Unstored(nothing, self.settings, nothing, manifest.seed, manifest.stage, embedder=self._embed)
+        context, decoding = self.settings.context, self.settings.eval.decoding
+        model = partial(Transcript, self._generate, load_renderer(self._model), context, self._adapter, decoding)
+        return _Playing(opening, domain, self.memory or Memory(), steps, model, repeat).act
 
     def _section(self, domain: str) -> EnvironmentSettings:
         if domain not in self.settings.stream:

@@ -12,9 +12,11 @@ from typing import Any, get_args
 from hamo.core.records import Split, Task, environment_of
 from hamo.envs.plugin import PluginSection, PluginSimulator
 from hamo.envs.text.simulator import Text
+from hamo.envs.webshop.pages import PER_PAGE
 from hamo.steps.settings import Settings
 
 CHARS_PER_TOKEN = 4
+RESULT_TOKENS = 69  # of a product on one of WebShop's pages of results
 SAMPLED = 3  # tasks of each type, whose lengths stand for a plug-in's
 
 Row = dict[str, Any]  # a task type, with the columns of sizes.csv
@@ -51,6 +53,8 @@ def size_of(settings: Settings, domain: str, split: Split) -> Size:
         return Size(0, 0, 0, 0, 0)
     turns = total("turns")
     action, observation = (total("turns", part) / turns for part in ("action", "observation"))
+    if environment == "webshop":  # an expert sees about one page of results
+        observation += (settings.webshop.per_page - PER_PAGE) * RESULT_TOKENS * tasks / turns
     most_turns = 1 if environment == "text" else math.inf
     return Size(tasks, total("opening") / tasks, turns / tasks, action, observation, most_turns)
 

@@ -76,6 +76,10 @@ class Steps:
         """A seed for learning. It never depends on the arm, so arms share their luck."""
         return derive_seed(self.replicate, purpose, self.stage)
 
+    def test_seed(self, task: Task, *draw: object) -> int:
+        """It leaves out the stage too, so an unchanged agent is not tested again."""
+        return derive_seed(self.replicate, "evaluate", task.id, *draw)
+
     async def openings(self, domain: str, tasks: Sequence[Task]) -> list[Opening]:
         environment = self.settings.domain(domain).environment()
         return await self.runner.run([Open(environment, task) for task in tasks])
@@ -215,13 +219,10 @@ class Steps:
         return episodes
 
     async def test(self, domain: str, plays: Sequence[tuple[Task, Agent]], *draw: object) -> list[Episode]:
-        """An episode for each task and agent. Seeds leave out the stage, so an unchanged agent is not rerun."""
+        """An episode for each task and agent."""
         environment, settings = self.settings.domain(domain).environment(), self.settings.eval
         terms = self.models.backbone, settings.decoding, settings.max_turns
-        rollouts = (
-            Rollout(environment, task, agent, *terms, derive_seed(self.replicate, "evaluate", task.id, *draw))
-            for task, agent in plays
-        )
+        rollouts = (Rollout(environment, task, agent, *terms, self.test_seed(task, *draw)) for task, agent in plays)
         chunks = await self.runner.run([Evaluate(chunk) for chunk in batched(rollouts, CHUNK, strict=False)])
         return [episode for chunk in chunks for episode in chunk]
 

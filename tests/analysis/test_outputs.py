@@ -78,7 +78,7 @@ def test_pitfall_5_every_table_names_its_scoring_rule(lab):
 
 def test_pitfall_7_the_table_reports_limits(lab):
     text = " ".join(lab.answer("eval.max_turns=3").remarks)
-    assert "demonstrations exceed eval.max_turns" in text and "The expert scores" in text
+    assert "demonstrations longer than eval.max_turns" in text and "The expert scores" in text
 
 
 def test_pitfall_15_every_sampling_parameter_is_recorded(lab):

@@ -10,6 +10,7 @@ import pytest
 from hamo.analysis.archive import Archive, Pulse
 from hamo.core.errors import InputError
 from hamo.runtime.resources import Effort
+from hamo.steps.sizes import RESULT_TOKENS, size_of
 from hamo.sweep.file import shipped
 from hamo.sweep.rates import parameters
 from hamo.sweep.study import expand_study
@@ -72,6 +73,16 @@ def test_rates_are_assumed_until_a_run_measures_them_for_that_model(lab):
     assert "(assumed)" not in more["assumptions"][1]
     assert more["seconds"] == pytest.approx(400 / 2000 * more["work"]["tokens_trained"], rel=1e-3)
     assert "(assumed)" in plan(lab, "max_gpus=2")["assumptions"][1]
+
+
+def test_a_shorter_page_of_results_is_planned_as_fewer_tokens():
+    def per_task(per_page):
+        settings = expand_study("cards_or_replay", [f"webshop.per_page={per_page}"]).arms[0].settings
+        size = size_of(settings, "webshop", "test")
+        return size.turns * size.observation
+
+    assert per_task(1) > 0
+    assert per_task(10) - per_task(3) == pytest.approx(7 * RESULT_TOKENS)
 
 
 def test_a_models_size_is_read_from_its_name():
