@@ -200,7 +200,9 @@ class Lab:
             failures = {at: r.failure for at, r in enumerate(self._walk(trials, compute)) if r.failure}
             return Invocation(self._executor.computed, Status(), failures, *self.efforts)
 
-        cluster = SimpleNamespace(hardware=Hardware(0, 1, 1), embedded=True, running=lambda log: nullcontext())
+        cluster = SimpleNamespace(
+            hardware=Hardware(0, 1, 1), embedded=True, own_memory=int, running=lambda log: nullcontext()
+        )
         with mock.patch("hamo.sweep.run.Cluster", lambda: cluster), mock.patch("hamo.sweep.launch.launch", launch):
             return hamo(name, sweep or self.sweep, *arguments, "--out", self.out, status=status)
 

@@ -23,7 +23,7 @@ CELLS = {
     "other domain's card": ("other_domain", "trained"),
 }
 CONTROLS = ("random card", "other domain's card")
-SWITCHES = ("eval.cards", "eval.adapter", "eval.loss")
+SWITCHES = ("eval.cards", "eval.adapter", "eval.loss", "eval.untaught")
 TRAINING = ("method", "conditioning", "release", "anchors", "replay", "lora", "train")  # idle in `harness_only`
 
 

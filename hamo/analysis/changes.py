@@ -6,8 +6,10 @@ from hamo.analysis.archive import ArmRecord, StudyRecord
 
 
 def altered(before: ArmRecord, after: ArmRecord) -> list[str]:
-    """A setting that only one of two releases knows is no change."""
-    now = after.essentials
+    """A setting that only one of two releases knows is no change. Nor is testing untaught domains after all."""
+    now = dict(after.essentials)
+    if after.dotted.get("eval.untaught"):
+        del now["eval.untaught"]
     return [
         f"{key} was {old} and is now {now[key]}" for key, old in before.essentials.items() if now.get(key, old) != old
     ]

@@ -24,7 +24,7 @@ PROTOCOL = dict(flatten(asdict(Settings()))) | {
 }
 IMMATERIAL = (
     *("method", "model", "stream", "parts", "order", "engine"),
-    *("eval.ceiling", "eval.repeats", "eval.loss", "cards.model"),
+    *("eval.ceiling", "eval.repeats", "eval.loss", "eval.untaught", "cards.model"),
 )
 UNSTATED = (
     "The paper gives single runs, and does not state its prompts, splits, experts or simulator versions. "

@@ -41,7 +41,6 @@ class Node:
     label: str
     gpus: int
     cores: int
-    memory: int  # bytes that Ray found free
 
 
 class _Log(io.TextIOWrapper):
@@ -65,6 +64,12 @@ class Cluster:
             self.hardware = _this_machine()
         else:
             self.hardware = _join(connected)
+
+    def own_memory(self) -> int:
+        """The bytes that are free for this study alone. On a cluster, other jobs may come."""
+        from ray._private.utils import estimate_available_memory  # honours a container's limit
+
+        return int(estimate_available_memory()) if self.embedded else 0
 
     @contextmanager
     def running(self, log: Path) -> Iterator[None]:
@@ -135,7 +140,7 @@ def working_nodes(gpu: bool) -> list[Node]:
         Node(
             node["NodeID"],
             f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})",
-            *(int(node["Resources"].get(name, 0)) for name in ("GPU", "CPU", "memory")),
+            *(int(node["Resources"].get(name, 0)) for name in ("GPU", "CPU")),
         )
         for node in ray.nodes()
         if node["Alive"]

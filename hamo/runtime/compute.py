@@ -48,6 +48,7 @@ from hamo.training.settings import TrainJob, TrainLog
 
 ATTEMPTS = 3
 EMBEDDER_THREADS = 4
+CPU_LOADING_S = 30  # a worker on one core starts in about that long, so a shorter pause is not worth a swap
 
 
 class RayCompute:
@@ -59,7 +60,10 @@ class RayCompute:
         self._resources = terms.resources
         self._gpu = hardware.gpus > 0
         self._threads = 1 if self._gpu else max(1, hardware.cores // terms.cpu_devices)
-        self.scheduler = Scheduler(resident=not self._gpu and terms.cpu_devices == 1, weight=1 / terms.cpu_devices)
+        if terms.cpu_devices == 1:
+            self.scheduler = Scheduler(resident=not self._gpu)
+        else:
+            self.scheduler = Scheduler(resident=False, linger=CPU_LOADING_S, weight=1 / terms.cpu_devices)
         self.ranks: dict[str, float] = {}  # by the name of each training that has been asked for
         # Work that waits for no engine is bound by the cores, so more simulators would only cost memory.
         self._cores = asyncio.Semaphore(hardware.total_cores)

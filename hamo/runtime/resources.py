@@ -22,8 +22,8 @@ class ResourceSettings:
     )
     cpu_devices: int | None = setting(
         None,
-        "Without GPUs: among how many engines and trainers a node's cores are divided. The default is one, or in a "
-        "long study as many as cores and memory allow.",
+        "Without GPUs: among how many engines and trainers a node's cores are divided. The default is one, or "
+        "several for a long study outside a cluster.",
         ge=1,
     )
     gpu_gb: float | None = setting(

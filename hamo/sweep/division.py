@@ -1,11 +1,12 @@
 """Whether a launch is better served by few wide workers or by many narrow ones."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from hamo.runtime.cluster import Node
+from hamo.core.records import Served
 from hamo.runtime.layout import size_of
 from hamo.runtime.resources import Terms
+from hamo.steps.forecast import Job
 from hamo.sweep.trial import Trial
 
 CPU_TRIALS = 8  # under way at once
@@ -28,22 +29,22 @@ def train_width(trials: Sequence[Trial], gpus: int) -> int:
     return max(1, int(min(packs, gpus // (2 * max(_chains(trials), 1)))))
 
 
-def cpu_devices(trials: Sequence[Trial], terms: Terms, nodes: Sequence[Node]) -> int:
+def cpu_devices(trials: Sequence[Trial], jobs: Iterable[Job], terms: Terms, memory: int) -> int:
     """Cores with a worker each do more than cores that share one, whose threads wait for each other and for Python.
 
-    But such workers restart at every change between training and playing. So only a long study is divided, and only
-    if it does not learn by playing.
+    But such workers restart at every change between training and playing. So the `jobs` that are left must be many,
+    and none may learn by playing. `memory` is what the study has to itself.
     """
-    jobs, asked = {job.key: job for trial in trials for job in trial.jobs}.values(), terms.resources
-    if terms.hardware.gpus:
+    left, asked, cores = {job.key: job for job in jobs}.values(), terms.resources, terms.hardware.cores
+    if terms.hardware.gpus or not trials:
         return 1
-    if asked.cpu_devices or asked.train_workers or any(job.kind in ("explore", "consult", "unknown") for job in jobs):
+    if asked.cpu_devices or asked.train_workers or any(job.kind in ("explore", "consult", "unknown") for job in left):
         return asked.cpu_devices or 1
-    weights = max(size_of(trial.models.backbone.backbone).weights for trial in trials)
-    fitting = min(node.memory for node in nodes) // (weights + WORKER_BYTES)
-    episodes = sum(job.cost.get("episodes", 0) for job in jobs)
-    busy = min(int(episodes // WORTH_LOADING), _chains(trials) or CPU_TRIALS, CPU_TRIALS) // len(nodes)
-    return max(1, min(terms.hardware.cores, fitting, busy))
+    models = (model for trial in trials for model in (trial.models.backbone, trial.models.distiller))
+    weights = max(size_of(model.backbone).weights for model in models if isinstance(model, Served))
+    episodes = sum(job.cost.get("episodes", 0) for job in left)
+    most = min(memory // (weights + WORKER_BYTES), episodes // WORTH_LOADING, _chains(trials) or cores, CPU_TRIALS)
+    return cores // math.ceil(cores / max(most, 1))  # so that few cores are left over
 
 
 def _chains(trials: Sequence[Trial]) -> int:

@@ -22,7 +22,7 @@ from hamo.core.errors import StoreError
 from hamo.rollout.endpoints.keys import read_keys
 from hamo.runtime.actors import spawn
 from hamo.runtime.census import study_name
-from hamo.runtime.cluster import on, working_nodes
+from hamo.runtime.cluster import on
 from hamo.runtime.compute import RayCompute
 from hamo.runtime.coordinator import Coordinator, Status
 from hamo.runtime.resources import Effort, Terms
@@ -31,7 +31,7 @@ from hamo.runtime.trainers import LOSS_SECONDS
 from hamo.store.store import Store
 from hamo.sweep.batches import run_batch
 from hamo.sweep.casting import endpoints
-from hamo.sweep.division import CPU_TRIALS, cpu_devices, train_width
+from hamo.sweep.division import CPU_TRIALS, train_width
 from hamo.sweep.progress import Progress
 from hamo.sweep.trial import Trial, describe
 
@@ -113,8 +113,7 @@ def launch(
     os.environ.update(TUNE_ENVIRONMENT)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     here, gpus = ray.get_runtime_context().get_node_id(), terms.hardware.gpus
-    divided = cpu_devices(trials, terms, working_nodes(gpu=False))
-    terms = replace(terms, train_width=train_width(trials, gpus), cpu_devices=divided)
+    terms = replace(terms, train_width=train_width(trials, gpus))
     name, sources = study_name(), {plugin.source for trial in trials for plugin in trial.arm.settings.plugins}
     coordinator = spawn(Coordinator, store, terms, name, RayCompute, sources, node=here, name=name)
     coordinator.start.remote(read_keys(each for trial in trials for each in endpoints(trial.arm.settings).values()))

@@ -21,8 +21,10 @@ from hamo.steps.runner import Runner
 from hamo.store.store import Store
 from hamo.sweep.casting import auditions, model_names
 from hamo.sweep.checkpoints import Checkpoints
+from hamo.sweep.division import cpu_devices
 from hamo.sweep.experts import bad_records
 from hamo.sweep.heartbeat import Heartbeat
+from hamo.sweep.jobs import unmarked
 from hamo.sweep.nodes import Requirements
 from hamo.sweep.preflight import allot, check_cpu_suffices, open_store
 from hamo.sweep.rates import Rates, measure
@@ -112,8 +114,11 @@ def _compute(
     archive.save_study(record)
     for damaged in sorted(store.damaged):
         log.print(Text(f"Damaged, and so computed again: {damaged}"), soft_wrap=True)
+    left = unmarked((job for trial in work for job in trial.jobs), store)
+    terms = replace(site.terms, cpu_devices=cpu_devices(work, left, site.terms, site.cluster.own_memory()))
     devices = f"{hardware.gpus} GPUs" if hardware.gpus else f"{hardware.total_cores} CPU cores"
     devices += f" of {len(site.terms.vetted)} nodes" * (len(site.terms.vetted) > 1)
+    devices += f", as {terms.cpu_devices} devices a node" * (terms.cpu_devices > 1)
     counts = f"arms {len(study.arms)}, seeds {len(study.seeds)}, trials to run {len(work)} of {len(trials)}"
     log.print(Text(f"{study.name}: {counts}, on {devices}"), soft_wrap=True)
 
@@ -128,13 +133,13 @@ def _compute(
         trains = [METHODS[trial.arm.settings.method].trains(trial.arm.settings) for trial in work]
         progress = Progress(log, stages, trains, max(hardware.gpus, 1), heartbeat)
         with site.cluster.running(archive.desk / "ray.log"):
-            invocation = launch(work, store, archive, site.terms, progress, tracker)
+            invocation = launch(work, store, archive, terms, progress, tracker)
         reader.runner.forget()
         stopped = Failure("Interrupted.") if invocation.interrupted else None
         finished = [reader.complete(trial, invocation.failures.get(at, stopped)) for at, trial in enumerate(work)]
         computed, status = invocation.computed, invocation.status
         costs = {"device_seconds": status.device_seconds, "node_seconds": status.node_seconds}
-        costs |= {"retries": status.retries, **invocation.effort.tokens}
+        costs |= {"cpu_devices": terms.cpu_devices, "retries": status.retries, **invocation.effort.tokens}
         if all(finished) and not status.retries:
             settings, wall = [trial.arm.settings for trial in work], time.monotonic() - started
             measure(store, settings, hardware.gpus, wall, invocation.effort, invocation.warm_up)

@@ -61,6 +61,13 @@ def test_only_arms_with_the_same_learner_are_paired(lab, both, weights, memory, 
     assert bool(lab.answer("parts=1", "anchors.select=2", "data.eval_per_task=1", both, arms).attributions) == paired
 
 
+def test_controls_may_leave_untaught_domains_untested(lab):
+    cheap = "eval.untaught: false"
+    arms = f"arms={{weights: {{eval.cards: none, {cheap}}}, memory: {{method: harness_only, {cheap}}}}}"
+    [split] = lab.answer("parts=1", "anchors.select=2", "data.eval_per_task=1", arms).attributions
+    assert set(split.cells) == {"both", "weights", "memory"}
+
+
 def test_conduct_counts_missing_cards_new_retrievals_and_cut_outlines(lab):
     class Rambling(Staged):
         async def generate(self, served, request):

@@ -7,7 +7,6 @@ from safetensors.torch import load_file
 
 from hamo.core.errors import InputError
 from hamo.core.records import Backbone, Checkpoint, Served
-from hamo.runtime.cluster import Node
 from hamo.runtime.layout import engine_gpus, size_of, training_shards
 from hamo.runtime.resources import Hardware, Terms
 from hamo.sweep.division import cpu_devices, train_width
@@ -16,6 +15,7 @@ from hamo.sweep.study import expand_study
 
 FIELDS = "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"
 SHAPES = {"8B": (4096, 12288, 36, 32), "14B": (5120, 17408, 40, 40), "32B": (5120, 25600, 64, 64)}  # Qwen3's
+SHAPES["0.6B"] = (1024, 3072, 28, 16)
 
 
 @pytest.fixture
@@ -68,30 +68,35 @@ def test_a_training_gets_several_gpus_only_if_they_would_idle_and_can_help(overr
     assert train_width(trials, count) == width
 
 
+ALONE = ["vary={}", "arms={}", "claims=[]"]
+
+
 @pytest.mark.parametrize(
-    ("overrides", "cores", "gigabytes", "nodes", "devices"),
+    ("overrides", "cores", "gigabytes", "devices"),
     [
-        ([], 2, 24, 1, 2),
-        ([], 2, 16, 1, 1),
-        ([], 64, 32, 1, 3),
-        ([], 64, 512, 1, 8),
-        ([], 64, 512, 4, 2),
-        (["resources.cpu_devices=2"], 2, 8, 1, 2),
-        (["resources.train_workers=2"], 2, 24, 1, 1),
-        (["vary={}", "arms={}", "claims=[]", "seeds=2"], 2, 24, 1, 1),
-        (["vary={}", "arms={}", "claims=[]", "seeds=1", "eval.repeats=9"], 2, 24, 1, 1),
-        (["vary={}", "arms={}", "claims=[]", "seeds=1", "eval.repeats=9", "method=base"], 2, 24, 1, 2),
-        (["vary.method=[grpo]"], 2, 24, 1, 1),
+        ([], 2, 24, 2),
+        ([], 2, 16, 1),
+        ([], 3, 24, 1),
+        ([], 8, 48, 4),
+        ([], 15, 512, 7),
+        ([], 64, 512, 8),
+        ([], 64, 0, 1),
+        (["resources.cpu_devices=2"], 2, 0, 2),
+        (["resources.train_workers=2"], 2, 24, 1),
+        ([*ALONE, "seeds=2"], 2, 24, 1),
+        ([*ALONE, "seeds=1", "eval.repeats=9"], 2, 24, 1),
+        ([*ALONE, "seeds=1", "eval.repeats=9", "method=base"], 2, 24, 2),
+        (["vary.method=[grpo]"], 2, 24, 1),
     ],
 )
-def test_cores_are_divided_only_for_enough_independent_work_that_fits(
-    backbone, overrides, cores, gigabytes, nodes, devices
-):
-    study, models = expand_study("cards_or_replay", overrides), SimpleNamespace(backbone=Served(backbone, "", 1))
+def test_cores_are_divided_only_for_enough_independent_work_that_fits(served, overrides, cores, gigabytes, devices):
+    study = expand_study("cards_or_replay", overrides)
+    models = SimpleNamespace(backbone=served("0.6B"), distiller=None)
     trials = [
         SimpleNamespace(models=models, jobs=forecast(a.settings, s, False)) for a in study.arms for s in study.seeds
     ]
-    terms = Terms(Hardware(0, cores, cores * nodes), study.settings.resources, None, print)
-    found = [Node("", "", 0, cores, gigabytes * 2**30)] * nodes
-    assert cpu_devices(trials, terms, found) == devices
-    assert cpu_devices(trials, replace(terms, hardware=gpus(1)), found) == 1
+    jobs, memory = [job for trial in trials for job in trial.jobs], gigabytes * 2**30
+    terms = Terms(Hardware(0, cores, cores), study.settings.resources, None, print)
+    assert cpu_devices(trials, jobs, terms, memory) == devices
+    assert cpu_devices(trials, jobs, replace(terms, hardware=gpus(1)), memory) == 1
+    assert cpu_devices(trials, [], terms, memory) == (study.settings.resources.cpu_devices or 1)

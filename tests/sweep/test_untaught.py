@@ -49,6 +49,14 @@ def test_the_report_keeps_every_metric_that_it_can_and_a_later_run_plays_only_th
         assert arm["metrics"] == cheap["arms"][name]["metrics"]
 
 
+def test_testing_the_untaught_after_all_alters_no_declared_claim(lab):
+    study = (*THREE, "seeds=2", "vary.method=[hamo, base]", "claims=[{arm: hamo, reference: base}]")
+    lab.command("run", *study, OFF)
+    declared = lab.summary["claims"]
+    assert "has changed" not in lab.command("run", *study)
+    assert lab.summary["claims"] == declared
+
+
 @pytest.mark.parametrize("metric", ["average", "forward_transfer"])
 def test_a_claim_that_needs_the_untested_scores_is_refused(lab, metric):
     claim = ("arms.cheap.eval.untaught=false", f"claims=[{{arm: hamo, reference: cheap, metric: {metric}}}]")
