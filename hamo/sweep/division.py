@@ -30,7 +30,7 @@ def train_width(trials: Sequence[Trial], gpus: int) -> int:
 
 
 def cpu_devices(trials: Sequence[Trial], jobs: Iterable[Job], terms: Terms, memory: int) -> int:
-    """Cores with a worker each do more than cores that share one, whose threads wait for each other and for Python.
+    """Many workers do more than one with all the cores, whose threads wait for each other and for Python.
 
     But such workers restart at every change between training and playing. So the `jobs` that are left must be many,
     and none may learn by playing. `memory` is what the study has to itself.
