@@ -36,7 +36,7 @@ def cpu_devices(trials: Sequence[Trial], jobs: Iterable[Job], terms: Terms, memo
     and none may learn by playing. `memory` is what the study has to itself.
     """
     left, asked, cores = {job.key: job for job in jobs}.values(), terms.resources, terms.hardware.cores
-    if terms.hardware.gpus or not trials:
+    if terms.hardware.gpus:
         return 1
     if asked.cpu_devices or asked.train_workers or any(job.kind in ("explore", "consult", "unknown") for job in left):
         return asked.cpu_devices or 1

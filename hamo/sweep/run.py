@@ -114,8 +114,10 @@ def _compute(
     archive.save_study(record)
     for damaged in sorted(store.damaged):
         log.print(Text(f"Damaged, and so computed again: {damaged}"), soft_wrap=True)
-    left = unmarked((job for trial in work for job in trial.jobs), store)
-    terms = replace(site.terms, cpu_devices=cpu_devices(work, left, site.terms, site.cluster.own_memory()))
+    terms = site.terms
+    if work and not hardware.gpus:  # listing the marks is slow on S3
+        left = unmarked((job for trial in work for job in trial.jobs), store)
+        terms = replace(terms, cpu_devices=cpu_devices(work, left, terms, site.cluster.own_memory()))
     devices = f"{hardware.gpus} GPUs" if hardware.gpus else f"{hardware.total_cores} CPU cores"
     devices += f" of {len(site.terms.vetted)} nodes" * (len(site.terms.vetted) > 1)
     devices += f", as {terms.cpu_devices} devices a node" * (terms.cpu_devices > 1)
