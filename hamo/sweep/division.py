@@ -9,7 +9,7 @@ from hamo.runtime.resources import Terms
 from hamo.steps.forecast import Job
 from hamo.sweep.trial import Trial
 
-CPU_TRIALS = 8  # under way at once
+MOST_CPU_DEVICES = 8
 WORKER_BYTES = 9 * 2**30  # beside the weights: a trainer's activations, or an engine's cache and simulators
 WORTH_LOADING = 250  # episodes for each device
 
@@ -43,8 +43,20 @@ def cpu_devices(trials: Sequence[Trial], jobs: Iterable[Job], terms: Terms, memo
     models = (model for trial in trials for model in (trial.models.backbone, trial.models.distiller))
     weights = max(size_of(model.backbone).weights for model in models if isinstance(model, Served))
     episodes = sum(job.cost.get("episodes", 0) for job in left)
-    most = min(memory // (weights + WORKER_BYTES), episodes // WORTH_LOADING, _chains(trials) or cores, CPU_TRIALS)
+    most = min(
+        memory // (weights + WORKER_BYTES), episodes // WORTH_LOADING, _chains(trials) or cores, MOST_CPU_DEVICES
+    )
     return cores // math.ceil(cores / max(most, 1))  # so that few cores are left over
+
+
+def trials_at_once(terms: Terms) -> tuple[int, int]:
+    """How many trials are under way, and in how many processes. Each holds its episodes, so their number is capped.
+
+    Every wave of trials trains and then plays. Where that change restarts the workers, waves must be few.
+    """
+    if gpus := terms.hardware.gpus:
+        return min(96, max(32, 4 * gpus)), 8
+    return 48 if terms.cpu_devices > 1 else 8, 2
 
 
 def _chains(trials: Sequence[Trial]) -> int:

@@ -31,7 +31,7 @@ from hamo.runtime.trainers import LOSS_SECONDS
 from hamo.store.store import Store
 from hamo.sweep.batches import run_batch
 from hamo.sweep.casting import endpoints
-from hamo.sweep.division import CPU_TRIALS, train_width
+from hamo.sweep.division import train_width, trials_at_once
 from hamo.sweep.progress import Progress
 from hamo.sweep.trial import Trial, describe
 
@@ -81,9 +81,9 @@ def _streaming(tracker: Tracker, trials: Sequence[Trial], archive: Archive, coor
         thread.join()
 
 
-def _tuner(trials: Sequence[Trial], gpus: int, node: str, scratch: Path, **shared: Any) -> tuple[Any, list[range]]:
-    """Trials stay on this node, which has the sweep's own files. Each holds its episodes, so their number is capped."""
-    at_once, processes = (min(96, max(32, 4 * gpus)), 8) if gpus else (CPU_TRIALS, 2)
+def _tuner(trials: Sequence[Trial], terms: Terms, node: str, scratch: Path, **shared: Any) -> tuple[Any, list[range]]:
+    """Trials stay on this node, which has the sweep's own files."""
+    at_once, processes = trials_at_once(terms)
     size = math.ceil(min(at_once, len(trials)) / processes)
     batches = [range(first, min(first + size, len(trials))) for first in range(0, len(trials), size)]
     # A trial needs some resource. A token amount of memory is one that no job and no CPU-less head denies it.
@@ -124,7 +124,7 @@ def launch(
             _streaming(tracker, trials, archive, coordinator),
             progress.following(lambda: ray.get(coordinator.status.remote())),
         ):
-            tuner, batches = _tuner(trials, gpus, here, scratch, store=store, archive=archive, coordinator=coordinator)
+            tuner, batches = _tuner(trials, terms, here, scratch, store=store, archive=archive, coordinator=coordinator)
             for result in tuner.fit():
                 if result.error:
                     invocation.failures |= dict.fromkeys(batches[result.config["batch"]], describe(result.error))

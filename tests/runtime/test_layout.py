@@ -9,7 +9,7 @@ from hamo.core.errors import InputError
 from hamo.core.records import Backbone, Checkpoint, Served
 from hamo.runtime.layout import engine_gpus, size_of, training_shards
 from hamo.runtime.resources import Hardware, Terms
-from hamo.sweep.division import cpu_devices, train_width
+from hamo.sweep.division import cpu_devices, train_width, trials_at_once
 from hamo.sweep.jobs import forecast
 from hamo.sweep.study import expand_study
 
@@ -99,4 +99,6 @@ def test_cores_are_divided_only_for_enough_independent_work_that_fits(served, ov
     terms = Terms(Hardware(0, cores, cores), study.settings.resources, None, print)
     assert cpu_devices(trials, jobs, terms, memory) == devices
     assert cpu_devices(trials, jobs, replace(terms, hardware=gpus(1)), memory) == 1
+    # Workers that share the cores stay loaded. Divided ones restart for each wave of trials, so there is one.
+    assert trials_at_once(replace(terms, cpu_devices=devices))[0] == (48 if devices > 1 else 8)
     assert cpu_devices(trials, [], terms, memory) == (study.settings.resources.cpu_devices or 1)
