@@ -49,6 +49,9 @@ class Failure:
     traceback: str | None = None
 
 
+INTERRUPTED = Failure("Interrupted.")  # why a trial is incomplete, though nothing went wrong
+
+
 @dataclass(frozen=True)
 class Spending:
     """What a complete trial's final score cost. Earlier tests only measure, and a changing agent needs more of them."""

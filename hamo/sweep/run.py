@@ -11,7 +11,7 @@ from rich.text import Text
 
 from hamo.analysis.archive import Archive, StudyRecord
 from hamo.analysis.recordings import listing
-from hamo.analysis.results import Failure
+from hamo.analysis.results import INTERRUPTED, Failure
 from hamo.analysis.tracking import Tracker
 from hamo.envs.folders import settle_variables
 from hamo.methods import METHODS
@@ -137,7 +137,7 @@ def _compute(
         with site.cluster.running(archive.desk / "ray.log"):
             invocation = launch(work, store, archive, terms, progress, tracker)
         reader.runner.forget()
-        stopped = Failure("Interrupted.") if invocation.interrupted else None
+        stopped = INTERRUPTED if invocation.interrupted else None
         finished = [reader.complete(trial, invocation.failures.get(at, stopped)) for at, trial in enumerate(work)]
         computed, status = invocation.computed, invocation.status
         costs = {"device_seconds": status.device_seconds, "node_seconds": status.node_seconds}

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from hamo.analysis.archive import Archive
+from hamo.analysis.results import INTERRUPTED
 from hamo.analysis.terminal import new_table, print_table
 from hamo.sweep.folders import study_folder
 
@@ -20,16 +21,17 @@ def read_status(archive: Archive) -> dict[str, Any]:
     failures = []
     for arm in study.arms:
         trials = [archive.open(arm, seed).record for seed in study.seeds]
+        failed = [(t, t.failure) for t in trials if t.failure and t.failure != INTERRUPTED]
         arms.append(
             {
                 "name": arm.name,
                 "trials": [sum(trial.complete for trial in trials), len(trials)],
                 "stages": [sum(trial.learned for trial in trials), len(arm.taught) * len(trials)],
                 "scores": [sum(len(trial.evaluations) for trial in trials), arm.tests * len(trials)],
-                "failed": sum(trial.failure is not None for trial in trials),
+                "failed": len(failed),
             }
         )
-        failures += [{"arm": t.arm, "seed": t.seed, "message": t.failure.message} for t in trials if t.failure]
+        failures += [{"arm": t.arm, "seed": t.seed, "message": failure.message} for t, failure in failed]
     state = "running" if pulse.alive else "silent" if pulse.running else "stopped"
     if all(done == planned for done, planned in (arm["trials"] for arm in arms)):
         state = "complete"

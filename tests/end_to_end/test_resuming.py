@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 
@@ -16,6 +17,8 @@ def test_a_batch_system_s_sigterm_ends_the_run_in_good_order(user):
     process.terminate()
     user.finish(process, status=1)
     assert "Interrupted" in user.output
+    status = json.loads(hamo("status", user.results, "--json", status=1))
+    assert (status["state"], status["failures"], status["arms"][0]["failed"]) == ("stopped", [], 0)
 
 
 @pytest.mark.slow
